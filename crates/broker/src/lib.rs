@@ -1,0 +1,1 @@
+//! MQTT state, routing, the durable log and the bridge.

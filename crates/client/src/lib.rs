@@ -1,0 +1,1 @@
+//! Devices that seal readings and readers that open them.

@@ -1,0 +1,1 @@
+//! MQTT packets and the TLS link that carries them.

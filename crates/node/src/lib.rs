@@ -1,0 +1,1 @@
+//! Site folder, processes and sandbox.

@@ -1,0 +1,1 @@
+//! Suites, envelopes, receipts, signatures and key wraps.

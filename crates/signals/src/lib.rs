@@ -1,0 +1,1 @@
+//! Readings, WFDB records, vitals CSV and simulated patients.

@@ -1,0 +1,1 @@
+//! A checksummed, segmented log on a real or simulated disk.

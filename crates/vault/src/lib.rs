@@ -1,0 +1,1 @@
+//! Resealing, key custody and the site authority.

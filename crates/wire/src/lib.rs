@@ -1,0 +1,1 @@
+//! Envelope headers, topics, policy and vault messages.
