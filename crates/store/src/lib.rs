@@ -1,1 +1,21 @@
-//! A checksummed, segmented log on a real or simulated disk.
+//! A checksummed, segmented, append-only log. The broker's log, a device's spool and a reader's
+//! position are each one of these.
+//!
+//! The log reaches storage only through [`Disk`], so tests can swap a [`Folder`] for a [`SimDisk`]
+//! and cut its power.
+
+#![forbid(unsafe_code)]
+
+mod cursor;
+mod disk;
+mod log;
+mod record;
+mod recover;
+mod sim;
+
+pub use cursor::{Cursor, Record};
+pub use disk::{Disk, File, Folder, read_whole, replace_whole};
+pub use log::{Log, Position, Segment, SyncJob};
+pub use record::{MAX_RECORD, RECORD_OVERHEAD};
+pub use recover::Damage;
+pub use sim::SimDisk;

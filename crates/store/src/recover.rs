@@ -1,0 +1,125 @@
+//! Finding a log's segments, and its true end after a crash.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::cursor::Window;
+use crate::disk::{Disk, File, replace_whole};
+use crate::log::{Position, Segment};
+use crate::record::{MAGIC, RECORD_OVERHEAD};
+
+/// A tail that was not intact when the log was opened.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Damage {
+    /// Where it started, which is now the end of the log.
+    pub position: Position,
+    /// Its length.
+    pub bytes: u64,
+    /// The file beside the log that now holds it, unless the disk had no room.
+    pub saved_as: Option<String>,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the log ended in {} damaged bytes, as after a power cut", self.bytes)?;
+        match &self.saved_as {
+            Some(name) => write!(f, "; they are set aside in {name}"),
+            None => write!(f, "; there was no room to set them aside"),
+        }
+    }
+}
+
+type Opened = (VecDeque<Segment>, Arc<dyn File>, Option<Damage>);
+
+pub(crate) fn open(disk: &dyn Disk) -> io::Result<Opened> {
+    let names = disk.list()?;
+    let mut starts: Vec<Position> =
+        names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect();
+    starts.sort_unstable();
+    let mut segments = VecDeque::new();
+    let mut last = None;
+    for start in starts {
+        let file = disk.open(&file_name(start))?;
+        check_version(&*file, start)?;
+        let end = start.checked_add(file.size()?).filter(|end| *end < 1 << 62);
+        let overlaps = segments.back().is_some_and(|previous: &Segment| previous.end > start);
+        let end = end.filter(|_| !overlaps).ok_or_else(|| {
+            io::Error::other(format!("{} is not part of this log; move it away", file_name(start)))
+        })?;
+        segments.push_back(Segment { start, end });
+        last = Some(file);
+    }
+    let (segment, file, damage) = match (segments.pop_back(), last) {
+        (Some(segment), Some(file)) if segment.end - segment.start >= MAGIC.len() as u64 => {
+            let end = intact_end(&*file, segment)?;
+            let damage = (end < segment.end).then(|| set_aside(disk, &*file, segment, end));
+            let damage = damage.transpose()?;
+            // A process that was killed may have written without syncing.
+            file.sync()?;
+            (Segment { end, ..segment }, file, damage)
+        }
+        (empty, _) => {
+            let (segment, file) = create(disk, empty.map_or(0, |segment| segment.start))?;
+            (segment, file, None)
+        }
+    };
+    segments.push_back(segment);
+    Ok((segments, file, damage))
+}
+
+pub(crate) fn create(disk: &dyn Disk, start: Position) -> io::Result<(Segment, Arc<dyn File>)> {
+    let name = file_name(start);
+    replace_whole(disk, &name, &MAGIC)?;
+    Ok((Segment { start, end: start + MAGIC.len() as u64 }, disk.open(&name)?))
+}
+
+pub(crate) fn file_name(start: Position) -> String {
+    format!("{start:020}.log")
+}
+
+/// Refuses a later format. Any other change to the first bytes is decay, which costs no record.
+fn check_version(file: &dyn File, start: Position) -> io::Result<()> {
+    let mut magic = MAGIC;
+    if file.size()? >= MAGIC.len() as u64 {
+        file.read_at(&mut magic, 0)?;
+    }
+    if magic[..7] == MAGIC[..7] && magic[7] > MAGIC[7] {
+        let (name, version) = (file_name(start), magic[7]);
+        return Err(io::Error::other(format!("{name} has log format {version}; upgrade sealmq")));
+    }
+    Ok(())
+}
+
+/// Where the log ends. A power cut can keep a later write and lose an earlier one, and keeping what
+/// follows such a hole would break the order of records. So a hole ends the log, unless a later
+/// record shows that it had been synced: then it is decay, and cursors step over it.
+fn intact_end(file: &dyn File, segment: Segment) -> io::Result<Position> {
+    let mut window = Window::default();
+    let mut end = segment.start + MAGIC.len() as u64;
+    let mut holes = VecDeque::new();
+    while let Some((position, header)) = window.find(file, segment, end)? {
+        if position > end {
+            holes.push_back(end);
+        }
+        let synced = position.saturating_sub(header.unsynced.into());
+        while holes.pop_front_if(|hole| *hole < synced).is_some() {}
+        end = position + (RECORD_OVERHEAD + header.len) as u64;
+    }
+    Ok(holes.front().copied().unwrap_or(end))
+}
+
+fn set_aside(
+    disk: &dyn Disk,
+    file: &dyn File,
+    segment: Segment,
+    end: Position,
+) -> io::Result<Damage> {
+    let mut tail = vec![0; (segment.end - end) as usize];
+    file.read_at(&mut tail, end - segment.start)?;
+    let name = format!("{end:020}.damaged");
+    // A full disk is a common cause of a torn tail, and must not keep the log from opening.
+    let saved_as = replace_whole(disk, &name, &tail).is_ok().then_some(name);
+    file.truncate(end - segment.start)?;
+    Ok(Damage { position: end, bytes: tail.len() as u64, saved_as })
+}

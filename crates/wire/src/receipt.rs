@@ -1,0 +1,56 @@
+//! The vault's answer to a run of a device's messages.
+
+use crate::envelope::{StreamId, TAG_LEN};
+use crate::fields::{Fields, join};
+use crate::{FormatError, Refusal};
+
+/// Says that messages `first..=last` of a stream are on the gateway's disk, or never will be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Receipt {
+    /// The stream.
+    pub stream: StreamId,
+    /// The first sequence number that it covers.
+    pub first: u32,
+    /// The last.
+    pub last: u32,
+    /// Why the vault refused them, if it did.
+    pub refusal: Option<Refusal>,
+}
+
+impl Receipt {
+    /// The first byte: version 1, kind 4.
+    pub const FORMAT: u8 = 0x14;
+    /// The length before the tag.
+    pub const LEN: usize = 22;
+
+    /// Splits a receipt from its tag, without verifying it.
+    pub fn parse(bytes: &[u8]) -> Result<(Self, [u8; TAG_LEN]), FormatError> {
+        let mut fields = Fields(bytes);
+        fields.format(Self::FORMAT)?;
+        let receipt = Self {
+            stream: fields.array()?,
+            first: fields.u32()?,
+            last: fields.u32()?,
+            refusal: match fields.u8()? {
+                0 => None,
+                reason => Some(reason.try_into()?),
+            },
+        };
+        let tag = fields.array()?;
+        if receipt.first > receipt.last || !fields.0.is_empty() {
+            return Err(FormatError::Malformed);
+        }
+        Ok((receipt, tag))
+    }
+
+    /// The bytes that the tag covers.
+    pub fn to_bytes(&self) -> [u8; Self::LEN] {
+        join(&[
+            &[Self::FORMAT],
+            &self.stream,
+            &self.first.to_be_bytes(),
+            &self.last.to_be_bytes(),
+            &[self.refusal.map_or(0, |reason| reason as u8)],
+        ])
+    }
+}
