@@ -92,6 +92,11 @@ pub enum CellProblem {
         "the time is centuries after the first row's\nhint: check this cell, and the unit in the header"
     )]
     TooLate,
+    /// The patient or the bed changes within the table.
+    #[error(
+        "the patient or bed differs from the rows above\nhint: save one file per patient, or delete this column if all rows are one patient's"
+    )]
+    OtherPatient,
     /// A time repeats in a table whose rows may belong to different signals or patients.
     #[error(
         "the time repeats, so rows may belong to different signals or patients\nhint: keep one patient per file, with one row per time and one column per signal"

@@ -12,7 +12,9 @@ pub(super) struct Heading {
 pub(super) enum Role {
     Time,
     Date,
-    /// Names a patient or a row. It must not be published as if it were a measurement.
+    /// Says whose row it is. It must not be published as if it were a measurement.
+    Patient,
+    /// Numbers the rows, or holds other personal details.
     Identifier,
     Unnamed,
     Signal,
@@ -36,6 +38,8 @@ impl Heading {
             Role::Time
         } else if is_listed("date datum fecha", &key) {
             Role::Date
+        } else if is_listed(PATIENTS, &key) {
+            Role::Patient
         } else if is_listed(IDENTIFIERS, &key) {
             Role::Identifier
         } else if let Some(suffix) = time_with_unit(&key) {
@@ -56,8 +60,8 @@ pub(super) fn seconds_per(unit: &str) -> Option<f64> {
 
 const TIME_NAMES: &str = "time timestamp datetime dateandtime timeanddate elapsed elapsedtime \
     timeelapsed clock clocktime charttime recordedat zeit uhrzeit zeitstempel temps heure tiempo hora";
-const IDENTIFIERS: &str = "id index row patient patientid subject subjectid hadmid stayid caseid \
-    mrn name patientname dob dateofbirth bed room";
+const PATIENTS: &str = "patient patientid patientname subject subjectid caseid mrn bed";
+const IDENTIFIERS: &str = "id index row hadmid stayid name dob dateofbirth room";
 const TIME_UNITS: [(&str, f64); 7] = [
     ("s sec secs second seconds", 1.0),
     ("ms msec millis millisecond milliseconds", 1e-3),

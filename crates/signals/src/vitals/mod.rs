@@ -25,6 +25,7 @@ pub(crate) struct Table {
 impl Table {
     pub(crate) fn parse(bytes: &[u8], warnings: &mut Vec<Warning>) -> Result<Self, CsvError> {
         let mut sheet = Sheet::parse(bytes)?;
+        require_one_patient(&sheet)?;
         let notation = Notation::of(sheet.rows.iter().flat_map(|r| r.cells()), sheet.delimiter);
         let date_column = separate_date(&sheet);
         let times = times::read(&mut sheet, date_column, notation)?;
@@ -42,7 +43,7 @@ impl Table {
                 Role::Time | Role::Date => skip("another column gives the time"),
                 Role::Unnamed if present(&sheet, index).next().is_none() => {}
                 Role::Unnamed => skip("it has no name"),
-                Role::Identifier => {
+                Role::Patient | Role::Identifier => {
                     has_labels = true;
                     skip("it holds an identifier");
                 }
@@ -100,6 +101,18 @@ struct Column {
     name: String,
     unit: String,
     values: Vec<Option<f64>>,
+}
+
+/// A recording is one bed's, so a second patient's rows would be shown as the first one's.
+fn require_one_patient(sheet: &Sheet) -> Result<(), CsvError> {
+    for (column, _) in sheet.headings.iter().enumerate().filter(|(_, h)| h.role == Role::Patient) {
+        let first = present(sheet, column).next();
+        let is_other = |cell| !number::is_missing(cell) && Some(cell) != first;
+        if let Some(row) = sheet.rows.iter().find(|row| is_other(row.cell(column))) {
+            return Err(row.error(column, CellProblem::OtherPatient));
+        }
+    }
+    Ok(())
 }
 
 /// The column of dates that goes with a column of clock times.

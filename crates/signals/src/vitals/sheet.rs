@@ -116,8 +116,10 @@ impl Row {
         CsvError::Cell { line: self.line, column: column + 1, problem }
     }
 
+    /// A spreadsheet's `#REF!` starts like a comment, but the values beside it must not vanish.
     fn is_comment(&self) -> bool {
-        self.cell(0).starts_with('#') && !number::is_missing(self.cell(0))
+        self.cell(0).starts_with(['#', '`'])
+            && self.cells().all(|cell| number::parse(cell).is_none())
     }
 }
 
