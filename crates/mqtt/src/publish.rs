@@ -136,7 +136,7 @@ pub enum AckKind {
     PubComp = 0x70,
 }
 
-/// A PUBACK, PUBREC, PUBREL or PUBCOMP packet. Its properties are checked and then ignored.
+/// A PUBACK, PUBREC, PUBREL or PUBCOMP packet. Its properties, which are rare, are kept apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ack {
     /// Which of the four it is.
@@ -163,6 +163,21 @@ impl Ack {
         } else {
             out.extend_from_slice(&[self.kind as u8, 3, high, low, self.reason.0]);
         }
+    }
+
+    /// Appends the packet to `out` as MQTT 5, with properties.
+    pub fn encode_with(self, properties: Properties<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
+        frame::put_header(out, self.kind as u8, 3 + properties.encoded_len(Version::V5))?;
+        out.extend_from_slice(&self.id.to_be_bytes());
+        out.push(self.reason.0);
+        properties.write(Version::V5, out);
+        Ok(())
+    }
+
+    /// The properties of the frame that an acknowledgement was decoded from.
+    pub fn properties(frame: Frame<'_>) -> Properties<'_> {
+        let mut input = Input(frame.body.get(3..).unwrap_or_default());
+        Properties::read(&mut input, Version::V5, place::ACK).unwrap_or_default()
     }
 
     #[inline]
