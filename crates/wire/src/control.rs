@@ -46,6 +46,26 @@ pub fn inbox(node: &str, name: &str, what: &str) -> String {
     format!("{CONTROL_ROOT}/{node}/to/{name}/{what}")
 }
 
+/// The first level of each kind of [`inbox`] subject.
+pub mod subject {
+    /// The answer to an enrolment.
+    pub const WELCOME: &str = "welcome";
+    /// The identity's rights and certificate, retained once they have changed.
+    pub const CARD: &str = "card";
+    /// A device's receipts.
+    pub const RECEIPT: &str = "receipt";
+    /// The answer to a device's hello. An empty one asks the device to say hello.
+    pub const HELLO: &str = "hello";
+    /// A device's next secret.
+    pub const SECRET: &str = "secret";
+    /// A reader's part of the policy, retained.
+    pub const VIEW: &str = "view";
+    /// `key/GATEWAY_ID/EPOCH/DIGEST`: channel keys wrapped for a reader, retained.
+    pub const KEY: &str = "key";
+    /// `data/GATEWAY_ID/TOPIC`: a reading that was resealed for this reader alone.
+    pub const DATA: &str = "data";
+}
+
 /// The filter over everything that is for `node`.
 pub fn everything_for(node: &str) -> String {
     format!("{CONTROL_ROOT}/{node}/#")

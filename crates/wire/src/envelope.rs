@@ -117,6 +117,8 @@ impl Flags {
     pub const HEARTBEAT: Self = Self(16);
     /// An alarm, which may overtake backfill.
     pub const URGENT: Self = Self(32);
+    /// It was resealed for one reader, under that reader's own key.
+    pub const PRIVATE: Self = Self(64);
 
     /// Whether `flag` is set.
     pub fn has(self, flag: Self) -> bool {
@@ -129,9 +131,15 @@ impl Flags {
         Self(self.0 | if on { flag.0 } else { 0 })
     }
 
+    /// These flags, less `flag`.
+    #[must_use]
+    pub fn without(self, flag: Self) -> Self {
+        Self(self.0 & !flag.0)
+    }
+
     fn read(fields: &mut Fields<'_>) -> Result<Self, FormatError> {
         match fields.u8()? {
-            bits @ ..64 => Ok(Self(bits)),
+            bits @ ..128 => Ok(Self(bits)),
             _ => Err(FormatError::Malformed),
         }
     }

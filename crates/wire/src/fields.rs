@@ -35,6 +35,11 @@ impl<'a> Fields<'a> {
         Ok(u64::from_be_bytes(wide))
     }
 
+    /// Gives `value` if every byte has been read.
+    pub fn end<T>(self, value: T) -> Result<T, FormatError> {
+        self.0.is_empty().then_some(value).ok_or(FormatError::Malformed)
+    }
+
     /// Reads the byte that opens every format.
     pub fn format(&mut self, expected: u8) -> Result<(), FormatError> {
         match self.u8()? {

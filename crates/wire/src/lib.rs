@@ -11,6 +11,7 @@
 extern crate alloc;
 
 pub mod envelope;
+pub mod hello;
 pub mod receipt;
 pub mod topic;
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::Role;
 use crate::{MemberId, Micros, Suite};
 
-/// The SHA-256 fingerprint of the authority's signing key.
+/// The authority's Ed25519 public key, which is its own fingerprint.
 pub type SiteId = [u8; 32];
 
 /// The longest name of an identity.
@@ -21,6 +21,8 @@ pub struct Policy {
     pub version: u64,
     /// When nodes start to raise an alarm unless the policy has been renewed.
     pub lease_ends: Micros,
+    /// When the operator last asked every node to rotate its keys.
+    pub rotated: Micros,
     /// Every identity, revoked ones included, so that no id is used twice.
     pub members: Vec<Member>,
     /// Settings for the topics that do not use the defaults. The first match applies.
@@ -42,8 +44,13 @@ pub struct Member {
     pub home: MemberId,
     /// What it may publish, read or, for a gateway, carry.
     pub topics: Vec<String>,
-    /// The suites that a device may use, the preferred one first.
+    /// What a device or client could once publish, so that readers accept what it sent then.
+    pub former_topics: Vec<String>,
+    /// The suites that a device may use.
     pub suites: Vec<Suite>,
+    /// How often its rights have changed. A change names the revision that it replaces, so a
+    /// replayed one does nothing.
+    pub revision: u32,
     /// Its public keys, once it has enrolled.
     pub keys: Option<PublicKeys>,
     /// Whether it has been revoked, which is final.
@@ -68,6 +75,33 @@ pub struct Channel {
     pub filter: String,
     /// The suite.
     pub suite: Suite,
+    /// Whether each reader gets its own copy, under its own key.
+    pub per_reader: bool,
+    /// Whether a gateway stops resealing, leaving readings in devices' spools, once the policy's
+    /// lease has run out.
+    pub needs_lease: bool,
+}
+
+/// A change that a node asks the authority to make.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Amendment {
+    /// Adds an identity.
+    Add(Member),
+    /// Records the keys with which an identity enrolled.
+    Enrol(MemberId, PublicKeys),
+    /// Revokes an identity, and all that a gateway added.
+    Revoke(MemberId),
+    /// Replaces an identity's rights.
+    Change {
+        /// The identity.
+        id: MemberId,
+        /// The revision that this replaces.
+        revision: u32,
+        /// Its new topics.
+        topics: Vec<String>,
+        /// Its new suites.
+        suites: Vec<Suite>,
+    },
 }
 
 /// The part of the policy that one reader needs. The authority signs it too.
@@ -105,7 +139,7 @@ pub struct ViewSource {
     pub name: String,
     /// Whether it is an unmodified client, for which only the broker vouches.
     pub attested: bool,
-    /// What it may publish.
+    /// What it may publish, or once could.
     pub topics: Vec<String>,
     /// The gateways that may speak for it.
     pub gateways: Vec<MemberId>,

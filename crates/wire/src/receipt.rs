@@ -37,10 +37,10 @@ impl Receipt {
             },
         };
         let tag = fields.array()?;
-        if receipt.first > receipt.last || !fields.0.is_empty() {
+        if receipt.first > receipt.last {
             return Err(FormatError::Malformed);
         }
-        Ok((receipt, tag))
+        fields.end((receipt, tag))
     }
 
     /// The bytes that the tag covers.

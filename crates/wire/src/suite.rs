@@ -11,23 +11,42 @@ use crate::FormatError;
 #[serde(into = "u8", try_from = "u8")]
 #[repr(u8)]
 pub enum Suite {
-    /// AES-256-GCM: the fastest wherever the processor has AES instructions.
+    /// AES-256-GCM.
     #[default]
     Aes256Gcm = 1,
     /// ChaCha20-Poly1305.
     ChaCha20Poly1305 = 2,
     /// Salsa20, then keyed BLAKE2b over the ciphertext, with separate keys.
     Salsa20Blake2b = 3,
+    /// AES-128-GCM.
+    Aes128Gcm = 4,
+    /// Ascon-AEAD128 (NIST SP 800-232): the smallest code, for microcontrollers.
+    AsconAead128 = 5,
+    /// AEGIS-128L: the fastest wherever the processor has AES instructions.
+    Aegis128L = 6,
+    /// AEGIS-256.
+    Aegis256 = 7,
 }
 
 /// A name that is not a suite's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[error("unknown suite; use aes-256-gcm, chacha20-poly1305 or salsa20-blake2b")]
+#[error(
+    "unknown suite; use aes-256-gcm, aes-128-gcm, chacha20-poly1305, salsa20-blake2b, \
+     ascon-aead128, aegis-128l or aegis-256"
+)]
 pub struct UnknownSuite;
 
 impl Suite {
     /// Every suite.
-    pub const ALL: [Self; 3] = [Self::Aes256Gcm, Self::ChaCha20Poly1305, Self::Salsa20Blake2b];
+    pub const ALL: [Self; 7] = [
+        Self::Aes256Gcm,
+        Self::ChaCha20Poly1305,
+        Self::Salsa20Blake2b,
+        Self::Aes128Gcm,
+        Self::AsconAead128,
+        Self::Aegis128L,
+        Self::Aegis256,
+    ];
 
     /// The name that settings and flags use.
     pub fn name(self) -> &'static str {
@@ -35,6 +54,10 @@ impl Suite {
             Self::Aes256Gcm => "aes-256-gcm",
             Self::ChaCha20Poly1305 => "chacha20-poly1305",
             Self::Salsa20Blake2b => "salsa20-blake2b",
+            Self::Aes128Gcm => "aes-128-gcm",
+            Self::AsconAead128 => "ascon-aead128",
+            Self::Aegis128L => "aegis-128l",
+            Self::Aegis256 => "aegis-256",
         }
     }
 }

@@ -1,0 +1,387 @@
+//! [`Device`]: a session, a socket, and the thread that keeps them going.
+
+use std::path::Path;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use mio::Waker;
+use sealmq_mqtt::Scratch;
+use sealmq_seal::OsRandom;
+use sealmq_wire::access::Role;
+use sealmq_wire::envelope::Origin;
+
+use super::slots::{self, Slot};
+use super::{Calibration, Delivery, DeviceSession};
+use crate::clock::Now;
+use crate::connection::{self, Backoff, Connection, Network, Target};
+use crate::{Address, Error, Identity};
+
+/// How long opening waits for the gateway's time, without which readings are never live.
+const FIRST_CONTACT: Duration = Duration::from_secs(2);
+
+/// A publisher. It may be shared between threads.
+///
+/// A message that [`publish`](Self::publish) has taken survives the death of this process, and
+/// within about 40 ms is synced to this disk or to the gateway's. It leaves the spool only on the
+/// vault's authenticated answer.
+pub struct Device {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+    options: DeviceOptions,
+    process: u32,
+    _slot: Slot,
+}
+
+/// How a [`Device`] is opened.
+#[derive(Debug, Clone)]
+pub struct DeviceOptions {
+    /// Where to connect.
+    pub address: Address,
+    /// How long to keep trying to enrol, on first use. The default is 10 s.
+    pub patience: Duration,
+    /// The most bytes that may wait in the spool. The default is 1 GiB.
+    pub spool_limit: u64,
+}
+
+/// A [`Device`] at one moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceStatus {
+    /// Whether the gateway has accepted its connection.
+    pub connected: bool,
+    /// Why the last connection failed or ended, unless there is one now.
+    pub problem: Option<String>,
+    /// How many messages wait for a receipt.
+    pub pending: u64,
+    /// How many have been answered since it was opened.
+    pub receipts: u64,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+    waker: Waker,
+}
+
+struct State {
+    session: DeviceSession,
+    connection: Option<Connection>,
+    scratch: Scratch,
+    /// Why the last connection ended.
+    problem: Option<Error>,
+    /// When the thread will next wake by itself.
+    wakes_at: Duration,
+    closing: bool,
+}
+
+impl Default for DeviceOptions {
+    fn default() -> Self {
+        Self {
+            address: Address::default(),
+            patience: Duration::from_secs(10),
+            spool_limit: 1 << 30,
+        }
+    }
+}
+
+impl Device {
+    /// Opens an identity folder, enrolling it on first use. After that it opens even if the gateway
+    /// is down, and spools until it is back.
+    pub fn open(identity: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::open_with(identity, DeviceOptions::default())
+    }
+
+    /// Like [`open`](Self::open), with options.
+    pub fn open_with(identity: impl AsRef<Path>, options: DeviceOptions) -> Result<Self, Error> {
+        let folder = identity.as_ref();
+        let identity = Identity::open(folder, &options.address, options.patience)?;
+        identity.require(Role::Device)?;
+        let slot = slots::claim(folder)?;
+        let session = DeviceSession::new(
+            identity,
+            Arc::new(slot.disk.clone()),
+            Calibration::cached(folder)?,
+            OsRandom,
+        )?;
+        let network = Network::new()?;
+        let state = State {
+            session,
+            connection: None,
+            scratch: Scratch::default(),
+            problem: None,
+            wakes_at: Duration::ZERO,
+            closing: false,
+        };
+        let waker = Waker::new(network.registry(), connection::WAKER).map_err(Error::connection)?;
+        let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new(), waker });
+        let (worker, address) = (shared.clone(), options.address.clone());
+        let thread = thread::Builder::new()
+            .name("sealmq-device".into())
+            .spawn(move || worker.run(network, &address))?;
+        let undecided = |state: &mut State| !state.session.has_time() && state.problem.is_none();
+        drop(shared.changed.wait_timeout_while(shared.lock(), FIRST_CONTACT, undecided));
+        Ok(Self { shared, thread: Some(thread), options, process: std::process::id(), _slot: slot })
+    }
+
+    /// Seals and spools a reading at QoS 1, and gives its identity. It does not wait for the network.
+    pub fn publish(&self, topic: &str, payload: &[u8]) -> Result<Origin, Error> {
+        let origin = self.publish_all([(topic, payload)], Delivery::default())?;
+        Ok(origin.expect("one message was published"))
+    }
+
+    /// Publishes several readings with one write to the spool and one to the network, and gives the
+    /// identity of the last. After an error, those before the faulty one have been taken.
+    ///
+    /// At QoS 0 this needs a connection, and waits while the connection is behind.
+    pub fn publish_all<'a>(
+        &self,
+        messages: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+        delivery: Delivery,
+    ) -> Result<Option<Origin>, Error> {
+        let mut state = self.state()?;
+        if delivery.best_effort {
+            let behind =
+                |state: &mut State| state.connection.as_ref().is_some_and(Connection::is_blocked);
+            state = self
+                .shared
+                .changed
+                .wait_while(state, behind)
+                .unwrap_or_else(PoisonError::into_inner);
+            if !state.session.is_connected() {
+                return Err(state
+                    .refused()
+                    .unwrap_or_else(|| state.unreachable(&self.options.address)));
+            }
+        }
+        // After a full disk, take no more until what is already in memory has been written.
+        state.session.write()?;
+        let (now, State { session, connection, .. }) = (Now::read(), &mut *state);
+        let (mut nowhere, mut last) = (Vec::new(), None);
+        let out = connection.as_mut().map_or(&mut nowhere, |connection| &mut connection.out);
+        let taken = messages.into_iter().try_for_each(|(topic, payload)| {
+            if session.backlog() >= self.options.spool_limit && !delivery.best_effort {
+                return Err(Error::SpoolFull(session.backlog()));
+            }
+            session.publish(now, topic, payload, delivery, out).map(|origin| last = Some(origin))
+        });
+        // Sending first takes the messages from memory, and keeps the disk out of their latency.
+        let sent = state.pump(now);
+        let written = state.session.write();
+        let wake = sent.is_err() || state.session.deadline().is_some_and(|at| at < state.wakes_at);
+        state.fail_if(sent);
+        if wake {
+            state.wakes_at = Duration::ZERO;
+            self.shared.waker.wake()?;
+        }
+        taken.and(written).map(|()| last)
+    }
+
+    /// Waits until every message has its receipt. It gives up once `patience` passes without a new
+    /// receipt, and reports any message that the gateway refused.
+    pub fn flush(&self, patience: Duration) -> Result<(), Error> {
+        self.wait(patience, |state| {
+            state.session.pending() == 0
+                && !state.connection.as_ref().is_some_and(Connection::is_blocked)
+        })
+    }
+
+    /// Waits while more than `bytes` are in the spool and the gateway is connected. A source that
+    /// can slow down, such as a file, calls this so as not to outrun the gateway.
+    pub fn throttle(&self, bytes: u64, patience: Duration) -> Result<(), Error> {
+        self.wait(patience, |state| {
+            state.session.backlog() <= bytes || !state.session.is_connected()
+        })
+    }
+
+    /// Its state now.
+    pub fn status(&self) -> DeviceStatus {
+        let state = self.shared.lock();
+        DeviceStatus {
+            connected: state.session.is_connected(),
+            problem: state.problem.as_ref().map(Error::to_string),
+            pending: state.session.pending(),
+            receipts: state.session.receipts(),
+        }
+    }
+
+    /// Syncs the spool and disconnects, without waiting for receipts. Dropping does the same, but
+    /// cannot report an error.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.stop()
+    }
+
+    fn state(&self) -> Result<MutexGuard<'_, State>, Error> {
+        // A child has no thread, and would seal with its parent's nonces.
+        if std::process::id() == self.process { Ok(self.shared.lock()) } else { Err(Error::Forked) }
+    }
+
+    fn wait(&self, patience: Duration, done: impl Fn(&State) -> bool) -> Result<(), Error> {
+        let mut state = self.state()?;
+        loop {
+            if let Some(error) = state.session.take_failure().or_else(|| state.refused()) {
+                return Err(error);
+            }
+            if done(&state) {
+                return Ok(());
+            }
+            let receipts = state.session.receipts();
+            let idle = |state: &mut State| {
+                state.session.receipts() == receipts && !done(state) && state.refused().is_none()
+            };
+            let (woken, waited) = self
+                .shared
+                .changed
+                .wait_timeout_while(state, patience, idle)
+                .unwrap_or_else(PoisonError::into_inner);
+            state = woken;
+            if waited.timed_out() {
+                let target = state.target(&self.options.address);
+                let cause =
+                    state.problem.as_ref().map_or("it has not answered".into(), Error::to_string);
+                return Err(Error::Undelivered {
+                    pending: state.session.pending(),
+                    cause: format!("{target}: {cause}"),
+                });
+            }
+        }
+    }
+
+    fn stop(&mut self) -> Result<(), Error> {
+        let Some(thread) = self.thread.take() else { return Ok(()) };
+        let Ok(mut state) = self.state() else {
+            std::mem::forget(thread);
+            return Err(Error::Forked);
+        };
+        state.closing = true;
+        drop(state);
+        self.shared.waker.wake()?;
+        drop(thread.join());
+        self.shared.lock().session.close()
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        drop(self.stop());
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn run(&self, mut network: Network, address: &Address) {
+        let (mut backoff, mut retry_at) = (Backoff::default(), Some(Duration::ZERO));
+        loop {
+            if retry_at.take_if(|at| *at <= Now::read().steady).is_some() {
+                let connected = self.connect(&network, address, &backoff);
+                self.lock().fail_if(connected);
+            }
+            let (mut state, now) = (self.lock(), Now::read());
+            network.notify([state.connection.as_mut(), None]);
+            let stepped = state.step(now);
+            state.fail_if(stepped);
+            if state.closing {
+                let connection = state.connection.take().filter(|_| state.session.is_connected());
+                drop(state);
+                return connection.map_or((), |connection| connection.close(&mut network));
+            }
+            if state.session.is_connected() {
+                (backoff, state.problem) = (Backoff::default(), None);
+            } else if state.connection.is_none() {
+                retry_at.get_or_insert_with(|| now.steady + backoff.next_wait());
+            }
+            let job = state.session.tend_spool(now).unwrap_or_else(|error| {
+                state.problem = Some(error);
+                None
+            });
+            let socket = state
+                .connection
+                .as_ref()
+                .map(|it| if it.is_readable() { Duration::ZERO } else { it.deadline() });
+            state.wakes_at = [socket, retry_at, state.session.deadline()]
+                .into_iter()
+                .flatten()
+                .min()
+                .unwrap_or_default();
+            let wakes_at = state.wakes_at;
+            drop(state);
+            self.changed.notify_all();
+            match job.map(|job| job.run()) {
+                Some(Ok(position)) => self.lock().session.synced(position),
+                Some(Err(error)) => self.lock().problem = Some(error.into()),
+                None => {}
+            }
+            if let Err(error) = network.sleep(wakes_at) {
+                self.lock().fail_if(Err(error));
+            }
+        }
+    }
+
+    /// The name lookup can block, so it runs outside the lock.
+    fn connect(
+        &self,
+        network: &Network,
+        address: &Address,
+        backoff: &Backoff,
+    ) -> Result<(), Error> {
+        let (mut out, login) = (Vec::new(), address.plain_port.is_some());
+        let target = {
+            let session = &mut self.lock().session;
+            session.connect(login, &mut out)?;
+            let tls = (!login).then(|| session.identity().tls()).transpose()?;
+            Target::new(&session.identity().credentials().membership.home, address, tls)
+        };
+        let mut connection =
+            Connection::open(network.registry(), connection::MAIN, &target, backoff)?;
+        connection.out = out;
+        self.lock().connection = Some(connection);
+        Ok(())
+    }
+}
+
+impl State {
+    fn step(&mut self, now: Now) -> Result<(), Error> {
+        if let Some(connection) = &mut self.connection {
+            connection.receive(&mut self.scratch, now, |packet, out| {
+                self.session.handle(now, packet, out)
+            })?;
+            connection.pulse(now)?;
+        }
+        self.pump(now)
+    }
+
+    fn pump(&mut self, now: Now) -> Result<(), Error> {
+        let Some(connection) = &mut self.connection else { return Ok(()) };
+        loop {
+            let more = self.session.transmit(now, &mut connection.out)?;
+            connection.send(&mut self.scratch, now)?;
+            if !more || connection.is_blocked() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn fail_if(&mut self, result: Result<(), Error>) {
+        if let Err(error) = result {
+            (self.connection, self.problem) = (None, Some(error));
+            self.session.disconnected();
+        }
+    }
+
+    fn refused(&self) -> Option<Error> {
+        let Some(Error::NotAccepted(name)) = &self.problem else { return None };
+        Some(Error::NotAccepted(name.clone()))
+    }
+
+    fn target(&self, address: &Address) -> String {
+        address.describe(&self.session.identity().credentials().membership.home)
+    }
+
+    fn unreachable(&self, address: &Address) -> Error {
+        let cause = self.problem.as_ref().map_or("it has not answered".into(), Error::to_string);
+        Error::Unreachable { address: self.target(address), cause }
+    }
+}

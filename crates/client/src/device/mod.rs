@@ -1,0 +1,12 @@
+//! The publishing end.
+
+mod calibration;
+mod driver;
+mod keeper;
+mod session;
+mod slots;
+mod spool;
+
+pub use calibration::Calibration;
+pub use driver::{Device, DeviceOptions, DeviceStatus};
+pub use session::{Delivery, DeviceSession};

@@ -1,0 +1,439 @@
+//! A device's protocol logic: seal, spool, send, and clear the spool on receipts.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use sealmq_mqtt::{
+    Connect, Notice, Packet, Property, PropertyList, Publish, QoS, Reason, Subscribe,
+    SubscribeOptions, Version,
+};
+use sealmq_seal::device::Sealer;
+use sealmq_seal::{OsRandom, Random};
+use sealmq_store::{Disk, Position, SyncJob};
+use sealmq_wire::access::Role;
+use sealmq_wire::control::{self, subject};
+use sealmq_wire::envelope::{DeviceHeader, Flags, Origin, TAG_LEN};
+use sealmq_wire::receipt::Receipt;
+use sealmq_wire::{MAX_PAYLOAD, Refusal, login, topic};
+
+use super::calibration::{Calibration, Choice};
+use super::keeper::Keeper;
+use super::spool::{Spool, Spooled};
+use crate::clock::Now;
+use crate::{Error, Identity, connection};
+
+/// The most messages and bytes that wait for receipts at once.
+const WINDOW: (usize, usize) = (4096, 4 << 20);
+/// Sending stops filling the caller's buffer at this size.
+const FULL_OUTPUT: usize = 256 << 10;
+/// Past this many open streams, all are ended and new ones start.
+const MAX_STREAMS: usize = 16_384;
+/// How long the oldest message may go unanswered before it is sent again on a new connection. It
+/// doubles each time, so an image on a slow link gets through in the end.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How one message is to be delivered. The default is QoS 1, not retained.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Delivery {
+    /// Keep it as the topic's retained value.
+    pub retain: bool,
+    /// QoS 0: send it once, with no spool and no receipt.
+    pub best_effort: bool,
+}
+
+/// A device without its socket and clock.
+pub struct DeviceSession<R = OsRandom> {
+    keeper: Keeper,
+    spool: Spool,
+    random: R,
+    calibration: Calibration,
+    choice: Choice,
+    /// The open streams by topic, at QoS 1 and at QoS 0, and the epoch and card that they are for.
+    streams: [HashMap<Box<str>, Sealer>; 2],
+    streams_for: (u16, u64),
+    client_id: String,
+    /// How many more PUBLISH packets the broker will take, once it has accepted the connection.
+    credit: Option<u16>,
+    packet_id: u16,
+    flights: VecDeque<Flight>,
+    flying_bytes: usize,
+    /// When the oldest flight became the oldest, and how long it may stay so.
+    waiting: (Duration, Duration),
+    receipts: u64,
+    /// What the caller has yet to be told.
+    failure: Option<Error>,
+}
+
+/// A message that has been sent on this connection.
+struct Flight {
+    origin: Origin,
+    epoch: u16,
+    topic: Arc<str>,
+    len: usize,
+    next: Position,
+    answered: bool,
+}
+
+impl<R: Random> DeviceSession<R> {
+    /// Opens the spool on `disk`. Whatever it holds is sent first.
+    pub fn new(
+        identity: Identity,
+        disk: Arc<dyn Disk>,
+        calibration: Calibration,
+        mut random: R,
+    ) -> Result<Self, Error> {
+        identity.require(Role::Device)?;
+        Ok(Self {
+            client_id: format!("{}/{}", identity.name(), hex::encode(random.array::<4>())),
+            choice: calibration.choose(&identity.credentials().card.suites),
+            keeper: Keeper::new(identity)?,
+            spool: Spool::open(disk)?,
+            random,
+            calibration,
+            streams: Default::default(),
+            streams_for: (0, 0),
+            credit: None,
+            packet_id: 0,
+            flights: VecDeque::new(),
+            flying_bytes: 0,
+            waiting: (Duration::ZERO, FIRST_PATIENCE),
+            receipts: 0,
+            failure: None,
+        })
+    }
+
+    /// Seals a message. At QoS 1 it goes to the spool's memory, which [`write`](Self::write) hands
+    /// to the system; at QoS 0 it goes straight to `out`.
+    pub fn publish(
+        &mut self,
+        now: Now,
+        topic: &str,
+        payload: &[u8],
+        delivery: Delivery,
+        out: &mut Vec<u8>,
+    ) -> Result<Origin, Error> {
+        if payload.len() > MAX_PAYLOAD {
+            return Err(Error::TooLarge(payload.len()));
+        }
+        self.follow_identity();
+        let streams = &mut self.streams[usize::from(delivery.best_effort)];
+        let sealer = match streams.get_mut(topic).filter(|sealer| sealer.next().sequence < u32::MAX)
+        {
+            Some(sealer) => sealer,
+            None => {
+                topic::check_name(topic).map_err(|error| Error::Topic(topic.into(), error))?;
+                if !self.keeper.identity.may_use(topic) {
+                    return Err(self.keeper.identity.forbidden(topic));
+                }
+                if streams.len() >= MAX_STREAMS {
+                    streams.clear();
+                }
+                let uniqueness = [&self.keeper.entropy[..], &now.wall.to_be_bytes()].concat();
+                let sealer =
+                    Sealer::new(self.keeper.current(), topic, &mut self.random, &uniqueness);
+                streams.entry(topic.into()).insert_entry(sealer).into_mut()
+            }
+        };
+        let (origin, suite, (time, trusted)) =
+            (sealer.next(), self.choice.for_len(payload.len()), self.keeper.time(now));
+        let flags = Flags::NONE
+            .with(Flags::RETAIN, delivery.retain)
+            .with(Flags::BEST_EFFORT, delivery.best_effort)
+            .with(Flags::TRUSTED_TIME, trusted);
+        let mut seal = |out: &mut Vec<u8>| {
+            let start = out.len();
+            out.reserve(payload.len() + DeviceHeader::OVERHEAD);
+            for part in [&[0; DeviceHeader::LEN], payload, &[0; TAG_LEN]] {
+                out.extend_from_slice(part);
+            }
+            sealer
+                .seal(suite, flags, time, &mut out[start..])
+                .expect("length and sequence were checked");
+        };
+        if delivery.best_effort {
+            Publish::new(topic, &[]).encode_header(
+                Version::V5,
+                payload.len() + DeviceHeader::OVERHEAD,
+                out,
+            )?;
+            seal(out);
+        } else {
+            self.spool.push(now.steady, topic, seal);
+        }
+        Ok(origin)
+    }
+
+    /// Hands the spool to the system, so that its messages outlive this process.
+    pub fn write(&mut self) -> Result<(), Error> {
+        Ok(self.spool.write()?)
+    }
+
+    /// Starts a connection. On the plain listener, `login` is set.
+    pub fn connect(&mut self, login: bool, out: &mut Vec<u8>) -> Result<(), Error> {
+        self.disconnected();
+        self.keeper.identity.reload()?;
+        let properties =
+            PropertyList::new(login.then_some(Property::AuthMethod(login::METHOD)).as_slice())?;
+        let connect = Connect {
+            keep_alive: connection::KEEP_ALIVE_SECONDS,
+            username: login.then_some(self.keeper.identity.name()),
+            properties: properties.as_properties(),
+            ..Connect::new(Version::V5, &self.client_id)
+        };
+        Ok(connect.encode(out)?)
+    }
+
+    /// Notes that the connection has ended. All that has no receipt will be sent again.
+    pub fn disconnected(&mut self) {
+        (self.credit, self.flying_bytes) = (None, 0);
+        self.flights.clear();
+        self.spool.rewind();
+    }
+
+    /// Takes a packet from the broker.
+    pub fn handle(&mut self, now: Now, packet: Packet<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
+        connection::check(self.keeper.identity.name(), &packet)?;
+        match packet {
+            Packet::Auth(notice) => self.answer_challenge(notice, out)?,
+            Packet::ConnAck(ack) => {
+                self.credit =
+                    Some(ack.properties.receive_maximum().unwrap_or(u16::MAX).min(WINDOW.0 as u16));
+                let inbox = self.keeper.identity.inbox("#");
+                let filters = vec![(&*inbox, SubscribeOptions::new(QoS::AtMostOnce))];
+                Subscribe { id: u16::MAX, filters, properties: Default::default() }
+                    .encode(Version::V5, out)?;
+                self.keeper.next_hello = Duration::ZERO;
+            }
+            // A PUBACK may be forged or sent from memory, so it clears nothing.
+            Packet::Ack(_) => self.credit = self.credit.map(|credit| credit.saturating_add(1)),
+            Packet::Publish(Publish { topic, payload, .. }) => {
+                match control::inbox_subject(topic) {
+                    Some(subject::RECEIPT) => self.take_receipt(now, payload),
+                    Some(subject::HELLO) => {
+                        let request =
+                            self.keeper.take_hello(now, payload, &self.spool, &mut self.random)?;
+                        self.send_requests(request, out)?;
+                    }
+                    Some(subject::SECRET) => {
+                        let known_from = self.keeper.identity.credentials().known_from;
+                        self.keeper.take_secret(now, payload, &self.spool)?;
+                        if self.keeper.identity.credentials().known_from != known_from {
+                            return Err(Error::connection(
+                                "the gateway had lost this device's secret",
+                            ));
+                        }
+                    }
+                    Some(subject::CARD) => drop(self.keeper.identity.take_card(payload)?),
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Appends what is ready to send. Says whether more is, once `out` has been emptied.
+    pub fn transmit(&mut self, now: Now, out: &mut Vec<u8>) -> Result<bool, Error> {
+        if self.credit.is_none() {
+            return Ok(false);
+        }
+        let requests = self.keeper.poll(now, &self.spool, &mut self.random)?;
+        self.send_requests(requests, out)?;
+        if self.flights.is_empty() {
+            self.waiting.0 = now.steady;
+        } else if now.steady >= self.waiting.0 + self.waiting.1 {
+            self.waiting.1 = (2 * self.waiting.1).min(64 * FIRST_PATIENCE);
+            return Err(Error::connection("the gateway has sent no receipt"));
+        }
+        while let Some(credit @ 1..) = self.credit
+            && self.flights.len() < WINDOW.0
+            && self.flying_bytes < WINDOW.1
+        {
+            if out.len() >= FULL_OUTPUT {
+                return Ok(true);
+            }
+            let id = self.packet_id % (u16::MAX - 1) + 1;
+            let send =
+                |message: Spooled<'_>| launch(&self.keeper, self.flights.back(), message, id, out);
+            let Some(flight) = self.spool.next(send)?.transpose()? else {
+                if self.flights.is_empty()
+                    && let damaged @ 1.. = self.spool.settle()
+                {
+                    self.failure = Some(Error::SpoolDamaged(damaged));
+                }
+                break;
+            };
+            (self.packet_id, self.credit) = (id, Some(credit - 1));
+            self.flying_bytes += flight.len;
+            self.flights.push_back(flight);
+        }
+        Ok(false)
+    }
+
+    /// Does the spool's upkeep. Run the job, if there is one, and pass its result to
+    /// [`synced`](Self::synced).
+    pub fn tend_spool(&mut self, now: Now) -> Result<Option<SyncJob>, Error> {
+        Ok(self.spool.tend(now.steady)?)
+    }
+
+    /// Notes that a sync has finished.
+    pub fn synced(&mut self, position: Position) {
+        self.spool.synced(position);
+    }
+
+    /// Leaves the spool durable.
+    pub fn close(&mut self) -> Result<(), Error> {
+        Ok(self.spool.close()?)
+    }
+
+    /// When to call [`transmit`](Self::transmit) and [`tend_spool`](Self::tend_spool) again.
+    pub fn deadline(&self) -> Option<Duration> {
+        let hello = self.credit.map(|_| self.keeper.next_hello);
+        let receipt = self.flights.front().map(|_| self.waiting.0 + self.waiting.1);
+        [hello, receipt, self.spool.deadline()].into_iter().flatten().min()
+    }
+
+    /// Whether the broker has accepted the current connection.
+    pub fn is_connected(&self) -> bool {
+        self.credit.is_some()
+    }
+
+    /// Whether a gateway has told it the time.
+    pub fn has_time(&self) -> bool {
+        self.keeper.has_time()
+    }
+
+    /// How many messages wait for a receipt.
+    pub fn pending(&self) -> u64 {
+        self.spool.pending
+    }
+
+    /// How many bytes of the spool they take.
+    pub fn backlog(&self) -> u64 {
+        self.spool.backlog()
+    }
+
+    /// How many messages have left the spool with an answer since it was opened.
+    pub fn receipts(&self) -> u64 {
+        self.receipts
+    }
+
+    /// A refusal or loss that has happened since the last call.
+    pub fn take_failure(&mut self) -> Option<Error> {
+        self.failure.take()
+    }
+
+    /// Its identity.
+    pub fn identity(&self) -> &Identity {
+        &self.keeper.identity
+    }
+
+    /// Ends the streams if the secret or the rights have changed since they began.
+    fn follow_identity(&mut self) {
+        let card = &self.keeper.identity.credentials().card;
+        if self.streams_for != (self.keeper.current().epoch, card.issued) {
+            self.streams_for = (self.keeper.current().epoch, card.issued);
+            self.streams = Default::default();
+            self.choice = self.calibration.choose(&card.suites);
+        }
+    }
+
+    fn send_requests(
+        &self,
+        requests: impl IntoIterator<Item = Vec<u8>>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        let membership = &self.keeper.identity.credentials().membership;
+        requests.into_iter().try_for_each(|request| {
+            let topic = control::request(&membership.home.name, &membership.name);
+            Ok(Publish::new(&topic, &request).encode(Version::V5, out)?)
+        })
+    }
+
+    fn answer_challenge(&self, notice: Notice<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
+        let credentials = self.keeper.identity.credentials();
+        let challenge = notice.properties.auth_data().and_then(|data| data.try_into().ok());
+        let challenge =
+            challenge.ok_or_else(|| Error::connection("the broker's challenge is malformed"))?;
+        let proof = credentials.keyring.signing().sign_login(
+            &credentials.membership.home.name,
+            &self.client_id,
+            challenge,
+        );
+        let properties =
+            PropertyList::new(&[Property::AuthMethod(login::METHOD), Property::AuthData(&proof)])?;
+        let answer = Notice {
+            reason: Reason::CONTINUE_AUTHENTICATION,
+            properties: properties.as_properties(),
+        };
+        Ok(Packet::Auth(answer).encode(Version::V5, out)?)
+    }
+
+    /// A receipt that does not verify is ignored: it is forged, or for another process's stream.
+    fn take_receipt(&mut self, now: Now, bytes: &[u8]) {
+        let Ok((receipt, tag)) = Receipt::parse(bytes) else { return };
+        let covers = |flight: &&mut Flight| {
+            flight.origin.stream == receipt.stream
+                && (receipt.first..=receipt.last).contains(&flight.origin.sequence)
+        };
+        let count = (receipt.last - receipt.first) as usize + 1;
+        let mut covered = self.flights.iter_mut().filter(covers).take(count).peekable();
+        let Some(first) = covered.peek() else { return };
+        let key = self
+            .keeper
+            .secret(first.epoch)
+            .map(|secret| secret.stream_key(&receipt.stream, &first.topic));
+        if !key.is_some_and(|key| key.verifies(&receipt, &tag)) {
+            return;
+        }
+        for flight in covered.filter(|flight| !flight.answered) {
+            flight.answered = true;
+            if let Some(refusal) = receipt.refusal {
+                note_refusal(&mut self.failure, &flight.topic, refusal);
+            }
+        }
+        while let Some(flight) = self.flights.pop_front_if(|flight| flight.answered) {
+            self.spool.answer(now.steady, flight.next);
+            self.flying_bytes -= flight.len;
+            self.receipts += 1;
+            self.waiting = (now.steady, FIRST_PATIENCE);
+        }
+    }
+}
+
+/// Appends the PUBLISH packet for a spooled message.
+fn launch(
+    keeper: &Keeper,
+    previous: Option<&Flight>,
+    message: Spooled<'_>,
+    id: u16,
+    out: &mut Vec<u8>,
+) -> Result<Flight, Error> {
+    let Spooled { topic, envelope, header, next } = message;
+    Publish { qos: QoS::AtLeastOnce, id, ..Publish::new(topic, envelope) }
+        .encode(Version::V5, out)?;
+    let mut epoch = header.epoch;
+    if epoch < keeper.identity.credentials().known_from
+        && let Some(old) = keeper.secret(epoch)
+    {
+        let start = out.len() - envelope.len();
+        keeper
+            .current()
+            .take_over(old, topic, &mut out[start..])
+            .map_err(|_| Error::SpoolDamaged(envelope.len() as u64))?;
+        epoch = keeper.current().epoch;
+    }
+    let topic = previous
+        .filter(|flight| *flight.topic == *topic)
+        .map_or_else(|| topic.into(), |flight| flight.topic.clone());
+    Ok(Flight { origin: header.origin, epoch, topic, len: envelope.len(), next, answered: false })
+}
+
+fn note_refusal(failure: &mut Option<Error>, topic: &str, refusal: Refusal) {
+    match failure {
+        Some(Error::Refused { count, .. }) => *count += 1,
+        _ => *failure = Some(Error::Refused { count: 1, topic: topic.into(), refusal }),
+    }
+}

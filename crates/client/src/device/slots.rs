@@ -1,0 +1,49 @@
+//! Several processes may publish as one device. Each claims a spool of its own, and takes over any
+//! whose process has gone.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sealmq_store::{Disk, Folder};
+
+use super::spool::Spool;
+use crate::{Error, identity};
+
+const SPOOLS: &str = "spool";
+
+pub(crate) struct Slot {
+    pub disk: Folder,
+    _claim: File,
+}
+
+/// Claims the first free spool in an identity folder, and moves abandoned messages into it.
+pub(crate) fn claim(identity: &Path) -> Result<Slot, Error> {
+    let _lock = identity::lock(identity)?;
+    let spools = Folder::open(identity.join(SPOOLS))?;
+    let mut number = 0;
+    let slot = loop {
+        let disk = Folder::open(spools.path().join(number.to_string()))?;
+        match identity::try_claim(disk.path())? {
+            Some(claim) => break Slot { disk, _claim: claim },
+            None => number += 1,
+        }
+    };
+    let others = spools
+        .list()?
+        .into_iter()
+        .filter(|name| name.parse().is_ok_and(|other: u32| other != number));
+    for path in others.map(|name| spools.path().join(name)).collect::<Vec<PathBuf>>() {
+        if identity::try_claim(&path)?.is_some() {
+            Spool::open(Arc::new(slot.disk.clone()))?
+                .adopt(Spool::open(Arc::new(Folder::open(&path)?))?)?;
+            fs::remove_dir_all(path)?;
+        }
+    }
+    Ok(slot)
+}
+
+/// Whether another spool exists, whose messages may need any of the device's secrets.
+pub(crate) fn is_shared(identity: &Path) -> bool {
+    fs::read_dir(identity.join(SPOOLS)).map_or(true, |spools| spools.count() > 1)
+}

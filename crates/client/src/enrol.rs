@@ -1,0 +1,160 @@
+//! Spending a token.
+
+use std::time::Duration;
+
+use sealmq_mqtt::{Connect, Packet, Publish, QoS, Subscribe, SubscribeOptions, Version};
+use sealmq_seal::device::DeviceSecret;
+use sealmq_seal::enrol::{Keyring, Membership, Token};
+use sealmq_seal::sign::VerifyingKey;
+use sealmq_seal::wrap::{Expected, WrappingKey};
+use sealmq_seal::{Random, Secret};
+use sealmq_wire::access::Role;
+use sealmq_wire::control::{self, subject};
+use sealmq_wire::message::{Claim, Purpose, Signed, Wrap};
+use sealmq_wire::{Micros, Refusal, versioned};
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Now;
+use crate::connection::{self, Backoff, Connection, Network, Target};
+use crate::{Address, Credentials, Error};
+
+/// How long to wait for the vault's answer before connecting and asking again.
+const ANSWER_WAIT: Duration = Duration::from_secs(5);
+
+/// A token, and the keys that are to be claimed with it.
+#[derive(Serialize, Deserialize)]
+pub struct Enrolment {
+    token: Token,
+    keyring: Keyring,
+    /// The seed of the key that a device's first secret is wrapped to. It is not kept afterwards.
+    ephemeral: Secret,
+}
+
+impl Enrolment {
+    /// Makes new keys for the holder of `token`.
+    pub fn new(token: Token, random: &mut impl Random) -> Self {
+        Self { token, keyring: Keyring::generate(random), ephemeral: Secret::generate(random) }
+    }
+
+    /// The topic and payload to publish. Sending it again is safe.
+    pub fn request(&self) -> (String, Vec<u8>) {
+        let Membership { site, name, home, .. } = &self.token.membership;
+        let request = self.token.secret.request(site, self.claim(&self.wrapping()));
+        (control::request(&home.name, name), versioned::encode(&request))
+    }
+
+    /// Verifies the node's answer.
+    pub fn finish(&self, answer: &[u8], now: Micros) -> Result<Credentials, Refusal> {
+        if let [refusal] = answer {
+            return Err(Refusal::try_from(*refusal)?);
+        }
+        let (membership, wrapping) = (&self.token.membership, self.wrapping());
+        let welcome = membership.open_welcome(&self.claim(&wrapping), answer)?;
+        let secrets = match (membership.role, &welcome.secret) {
+            (Role::Device, Some(wrap)) => vec![open_secret(membership, &wrapping, wrap, 1, now)?],
+            (Role::Device, None) => return Err(Refusal::Malformed),
+            _ => Vec::new(),
+        };
+        Ok(Credentials {
+            membership: membership.clone(),
+            keyring: self.keyring.clone(),
+            card: welcome.card,
+            secrets,
+            preshared: false,
+            known_from: 0,
+            policy: welcome.policy,
+        })
+    }
+
+    /// Enrols over the network.
+    pub(crate) fn run(&self, address: &Address, patience: Duration) -> Result<Credentials, Error> {
+        let (Membership { name, home, .. }, start) = (&self.token.membership, Now::read());
+        if start.wall >= self.token.expires {
+            return Err(Error::TokenSpent(name.clone()));
+        }
+        let tls = connection::tls(home, &self.token.certificate, &self.token.secret.tls_key())?;
+        let target = Target::new(home, address, Some(tls));
+        let (mut network, mut backoff) = (Network::new()?, Backoff::default());
+        loop {
+            let cause = match self.attempt(&mut network, &target, &backoff) {
+                Err(Error::Connection(cause)) => cause,
+                Err(Error::NotAccepted(name) | Error::Enrolment(name, Refusal::Stale)) => {
+                    return Err(Error::TokenSpent(name));
+                }
+                other => return other,
+            };
+            let wait = backoff.next_wait();
+            if Now::read().steady + wait - start.steady > patience {
+                return Err(Error::Unreachable { address: address.describe(home), cause });
+            }
+            std::thread::sleep(wait);
+        }
+    }
+
+    fn attempt(
+        &self,
+        network: &mut Network,
+        target: &Target,
+        backoff: &Backoff,
+    ) -> Result<Credentials, Error> {
+        let Membership { name, home, .. } = &self.token.membership;
+        let mut connection =
+            Connection::open(network.registry(), connection::MAIN, target, backoff)?;
+        let (inbox, (topic, request)) =
+            (control::inbox(&home.name, name, subject::WELCOME), self.request());
+        Connect::new(Version::V5, "").encode(&mut connection.out)?;
+        let filters = vec![(&*inbox, SubscribeOptions::new(QoS::AtMostOnce))];
+        Subscribe { id: 1, filters, properties: Default::default() }
+            .encode(Version::V5, &mut connection.out)?;
+        Publish::new(&topic, &request).encode(Version::V5, &mut connection.out)?;
+        let (deadline, mut answer) = (Now::read().steady + ANSWER_WAIT, None);
+        while Now::read().steady < deadline {
+            connection.send(&mut network.scratch, Now::read())?;
+            network.wait(deadline, [Some(&mut connection), None])?;
+            let received = connection.receive(&mut network.scratch, Now::read(), |packet, _| {
+                if let Packet::Publish(publish) = packet {
+                    answer = Some(self.finish(publish.payload, Now::read().wall));
+                }
+                connection::check(name, &packet)
+            });
+            match answer {
+                Some(answer) => {
+                    return answer.map_err(|refusal| Error::Enrolment(name.clone(), refusal));
+                }
+                None => received?,
+            }
+        }
+        Err(Error::connection("the node's vault did not answer"))
+    }
+
+    fn wrapping(&self) -> WrappingKey {
+        match self.token.membership.role {
+            Role::Device => WrappingKey::from_seed(&self.ephemeral),
+            _ => self.keyring.wrapping(),
+        }
+    }
+
+    fn claim(&self, wrapping: &WrappingKey) -> Claim {
+        let Membership { id, role, .. } = self.token.membership;
+        Claim { id, role, keys: self.keyring.public(wrapping) }
+    }
+}
+
+/// Opens the wrap of a device's secret for `epoch`, which only its home may have made.
+pub(crate) fn open_secret(
+    membership: &Membership,
+    key: &WrappingKey,
+    wrap: &Signed<Wrap>,
+    epoch: u16,
+    now: Micros,
+) -> Result<DeviceSecret, Refusal> {
+    let expected = Expected {
+        site: &membership.site,
+        issuer: &VerifyingKey::from_bytes(&membership.home.signing)?,
+        recipient: membership.id,
+        purpose: Purpose::DeviceSecret,
+        epoch: epoch.into(),
+        now,
+    };
+    Ok(DeviceSecret { device: membership.id, epoch, secret: key.open(wrap, expected)? })
+}

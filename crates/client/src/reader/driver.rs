@@ -1,0 +1,237 @@
+//! [`Reader`]: a session and its sockets, run on the caller's thread.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sealmq_store::{Disk, Folder};
+use sealmq_wire::access::Role;
+
+use super::{Event, Notice, ReaderCounters, ReaderOptions, ReaderSession};
+use crate::clock::Now;
+use crate::connection::{self, Backoff, Connection, Network, Target};
+use crate::{Address, Error, Identity, identity};
+
+/// A subscriber.
+///
+/// Asking for the next event with [`recv`](Self::recv) or [`recv_timeout`](Self::recv_timeout) says
+/// that the caller is done with all before it, and lets the reader commit its position. A message
+/// that was handed over but not committed comes again after a restart, with the same
+/// [`origin`](crate::Message::origin). End with [`close`](Self::close): dropping does not commit.
+pub struct Reader {
+    session: ReaderSession,
+    network: Network,
+    main: Option<Connection>,
+    lane: Option<Connection>,
+    address: Address,
+    backoff: Backoff,
+    retry_at: Duration,
+    /// Why the reader is not subscribed, if it is not.
+    problem: Option<String>,
+    /// Whether the caller has been told that it is subscribed, and so must be told when it is not.
+    opened: bool,
+    process: u32,
+    _claim: Option<File>,
+}
+
+impl Reader {
+    /// Opens an identity folder, enrolling it on first use, and returns once it is subscribed. From
+    /// then on the node keeps messages for it, even while it is away.
+    pub fn open(identity: impl AsRef<Path>, filters: &[impl AsRef<str>]) -> Result<Self, Error> {
+        Self::open_with(identity, filters, ReaderOptions::default())
+    }
+
+    /// Like [`open`](Self::open), with options.
+    pub fn open_with(
+        identity: impl AsRef<Path>,
+        filters: &[impl AsRef<str>],
+        options: ReaderOptions,
+    ) -> Result<Self, Error> {
+        let (folder, deadline) =
+            (identity.as_ref(), Now::read().steady.saturating_add(options.patience));
+        let identity = Identity::open(folder, &options.address, options.patience)?;
+        identity.require(Role::Reader)?;
+        let filters: Vec<String> = filters.iter().map(|filter| filter.as_ref().into()).collect();
+        let disk = options
+            .resume
+            .then(|| Folder::open(folder.join("position").join(options.session_name(&filters))))
+            .transpose()?;
+        let claim = disk
+            .as_ref()
+            .map(|disk| identity::try_claim(disk.path())?.ok_or(Error::Busy))
+            .transpose()?;
+        let mut reader = Self {
+            address: options.address.clone(),
+            session: ReaderSession::new(
+                identity,
+                filters,
+                options,
+                disk.map(|disk| Arc::new(disk) as Arc<dyn Disk>),
+            )?,
+            network: Network::new()?,
+            main: None,
+            lane: None,
+            backoff: Backoff::default(),
+            retry_at: Duration::ZERO,
+            problem: None,
+            opened: false,
+            process: std::process::id(),
+            _claim: claim,
+        };
+        while !reader.session.is_subscribed() {
+            if Now::read().steady >= deadline {
+                let address = reader
+                    .address
+                    .describe(&reader.session.identity().credentials().membership.home);
+                return Err(Error::Unreachable {
+                    address,
+                    cause: reader.problem.unwrap_or("it has not answered".into()),
+                });
+            }
+            reader.turn(deadline)?;
+        }
+        (reader.opened, reader.problem) = (true, None);
+        Ok(reader)
+    }
+
+    /// Waits for the next event. A lost connection is a [`Notice`], not an error.
+    pub fn recv(&mut self) -> Result<Event, Error> {
+        loop {
+            if let Some(event) = self.recv_timeout(Duration::from_secs(3600))? {
+                return Ok(event);
+            }
+        }
+    }
+
+    /// Waits up to `timeout` for the next event.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Event>, Error> {
+        let (mut deadline, mut late) = (None, false);
+        loop {
+            match self.try_recv()? {
+                None if !late => {}
+                event => return Ok(event),
+            }
+            let deadline =
+                *deadline.get_or_insert_with(|| Now::read().steady.saturating_add(timeout));
+            self.turn(deadline)?;
+            late = Now::read().steady >= deadline;
+        }
+    }
+
+    /// The next event, if one has already arrived. This neither waits nor commits, so a caller can
+    /// gather a batch with it, store that, and then call [`recv`](Self::recv).
+    pub fn try_recv(&mut self) -> Result<Option<Event>, Error> {
+        self.session.next_event(Now::read()).or_else(|error| self.recover(error).map(|()| None))
+    }
+
+    /// Commits every event so far, now.
+    pub fn commit(&mut self) -> Result<(), Error> {
+        self.check_process()?;
+        let (mut nowhere, now) = (Vec::new(), Now::read());
+        self.session.commit(now, self.main.as_mut().map_or(&mut nowhere, |main| &mut main.out))?;
+        let sent =
+            self.main.as_mut().map_or(Ok(()), |main| main.send(&mut self.network.scratch, now));
+        sent.or_else(|error| self.recover(error))
+    }
+
+    /// What it has met since it was opened.
+    pub fn counters(&self) -> &ReaderCounters {
+        self.session.counters()
+    }
+
+    /// Whether envelopes are coming over the node's plain listener.
+    pub fn uses_lane(&self) -> bool {
+        self.lane.is_some()
+    }
+
+    /// Commits and disconnects.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.commit()?;
+        if let Some(main) = self.main.take() {
+            main.close(&mut self.network);
+        }
+        Ok(())
+    }
+
+    fn check_process(&self) -> Result<(), Error> {
+        if std::process::id() == self.process { Ok(()) } else { Err(Error::Forked) }
+    }
+
+    fn turn(&mut self, deadline: Duration) -> Result<(), Error> {
+        self.check_process()?;
+        self.exchange(deadline).or_else(|error| self.recover(error))?;
+        if self.session.is_subscribed() && self.problem.take().is_some() {
+            self.backoff = Backoff::default();
+            if self.opened {
+                self.session.notify(Notice::Reconnected);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends what is due, waits once, and takes in what has come.
+    fn exchange(&mut self, deadline: Duration) -> Result<(), Error> {
+        let now = Now::read();
+        let Some(main) = &mut self.main else {
+            self.session.tend(now, &mut Vec::new())?;
+            if now.steady < self.retry_at {
+                return self.network.sleep(deadline.min(self.retry_at));
+            }
+            let tls = self.session.identity().tls()?;
+            let target = Target::new(
+                &self.session.identity().credentials().membership.home,
+                &self.address,
+                Some(tls),
+            );
+            let main = Connection::open(
+                self.network.registry(),
+                connection::MAIN,
+                &target,
+                &self.backoff,
+            )?;
+            return self.session.connect(&mut self.main.insert(main).out);
+        };
+        self.session.tend(now, &mut main.out)?;
+        main.send(&mut self.network.scratch, now)?;
+        let wakes_at =
+            deadline.min(main.deadline()).min(self.session.deadline().unwrap_or(deadline));
+        self.network.wait(wakes_at, [Some(main), self.lane.as_mut()])?;
+        let (now, scratch) = (Now::read(), &mut self.network.scratch);
+        main.receive(scratch, now, |packet, _| self.session.handle(now, packet))?;
+        main.pulse(now)?;
+        if let Some(lane) = &mut self.lane {
+            let result = lane.send(scratch, now).and_then(|()| {
+                lane.receive(scratch, now, |packet, _| self.session.handle_lane(now, packet))
+            });
+            return result.map_err(|error| self.session.lane_failed(error));
+        }
+        if let Some(offer) = self.session.take_lane() {
+            let address = Address {
+                plain_port: self.address.plain_port.or(Some(offer.port)),
+                ..self.address.clone()
+            };
+            let target =
+                Target::new(&self.session.identity().credentials().membership.home, &address, None);
+            let lane =
+                Connection::open(self.network.registry(), connection::LANE, &target, &self.backoff);
+            self.lane.insert(lane.map_err(|error| self.session.lane_failed(error))?).out =
+                offer.connect;
+        }
+        Ok(())
+    }
+
+    /// Arranges to connect again, if that can cure `error`.
+    fn recover(&mut self, error: Error) -> Result<(), Error> {
+        (self.main, self.lane) = (None, None);
+        self.session.disconnected();
+        self.retry_at = Now::read().steady + self.backoff.next_wait();
+        if !error.is_transient() {
+            return Err(error);
+        }
+        if self.problem.replace(error.to_string()).is_none() && self.opened {
+            self.session.notify(Notice::Disconnected(error.to_string()));
+        }
+        Ok(())
+    }
+}

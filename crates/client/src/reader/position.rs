@@ -1,0 +1,162 @@
+//! What a reader has seen, kept across restarts.
+//!
+//! It is a log of [`Update`]s. Each holds the streams that changed, and each segment starts with
+//! one that holds them all.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use sealmq_store::{Cursor, Disk, Log};
+use sealmq_wire::envelope::{Origin, StreamId};
+use sealmq_wire::message::Signed;
+use sealmq_wire::policy::View;
+use sealmq_wire::ranges::Ranges;
+use sealmq_wire::{DAY, MemberId, Micros, versioned};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// A stream is forgotten after this long, which is well past the brokers' default retention.
+const MEMORY: Micros = 90 * DAY;
+/// Past this many gaps in a stream, the oldest is given up, so that a lossy link costs no more.
+const MAX_GAPS: usize = 1024;
+const SMALLEST_SEGMENT: u64 = 256 << 10;
+/// The most streams in one record.
+const CHUNK: usize = 4096;
+
+type Key = (MemberId, StreamId);
+
+#[derive(Default)]
+pub(crate) struct Position {
+    /// The newest view, kept so that a broker cannot bring back an older one after a restart.
+    pub view: Option<Signed<View>>,
+    log: Option<Log>,
+    streams: HashMap<Key, Seen>,
+    changed: Vec<Key>,
+    view_changed: bool,
+    /// The last gateway time of any forgotten stream. An unknown stream from before may be a replay.
+    horizon: Micros,
+    /// The size at which the segment is replaced.
+    full_at: u64,
+}
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+struct Seen {
+    ranges: Ranges,
+    last_time: Micros,
+    #[serde(skip)]
+    changed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Update {
+    horizon: Micros,
+    view: Option<Signed<View>>,
+    streams: Vec<(Key, Seen)>,
+}
+
+/// How a message stands to those seen before.
+pub(crate) enum Novelty {
+    Next,
+    Duplicate,
+    /// It is too old to tell.
+    Forgotten,
+    /// These are missing before it, and whether it is the first of its stream to be seen.
+    After(RangeInclusive<u32>, bool),
+}
+
+impl Position {
+    pub fn open(disk: Arc<dyn Disk>) -> Result<Self, Error> {
+        let (log, _) = Log::open(disk)?;
+        let (mut position, mut cursor) =
+            (Self { full_at: SMALLEST_SEGMENT, ..Self::default() }, Cursor::at(0));
+        while let Some(record) = cursor.next(&log)? {
+            let update: Update = versioned::decode(record.body)
+                .map_err(|error| Error::Corrupt("read position", error))?;
+            position.horizon = update.horizon;
+            position.view = update.view.or(position.view);
+            position.streams.extend(update.streams);
+        }
+        Ok(Self { log: Some(log), ..position })
+    }
+
+    pub fn judge(&self, origin: Origin, gateway_time: Micros) -> Novelty {
+        let seen = self.streams.get(&(origin.device, origin.stream));
+        match (seen.and_then(|seen| seen.ranges.last()), origin.sequence) {
+            (None, _) if gateway_time <= self.horizon => Novelty::Forgotten,
+            (None, 0) => Novelty::Next,
+            (None, sequence) => Novelty::After(0..=sequence - 1, true),
+            (Some(last), sequence) if sequence > last && sequence - last > 1 => {
+                Novelty::After(last + 1..=sequence - 1, false)
+            }
+            (Some(last), sequence)
+                if sequence <= last && seen.is_some_and(|seen| seen.ranges.contains(sequence)) =>
+            {
+                Novelty::Duplicate
+            }
+            _ => Novelty::Next,
+        }
+    }
+
+    pub fn record(&mut self, origin: Origin, gateway_time: Micros) {
+        let key = (origin.device, origin.stream);
+        let seen = self.streams.entry(key).or_default();
+        seen.ranges.insert(origin.sequence);
+        seen.last_time = seen.last_time.max(gateway_time);
+        let oldest_gap = (seen.ranges.runs().len() > MAX_GAPS).then(|| seen.ranges.gaps().next());
+        if let Some(gap) = oldest_gap.flatten() {
+            seen.ranges.insert_run(*gap.start(), *gap.end());
+        }
+        if !std::mem::replace(&mut seen.changed, true) {
+            self.changed.push(key);
+        }
+    }
+
+    pub fn set_view(&mut self, view: Signed<View>) {
+        (self.view, self.view_changed) = (Some(view), true);
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.view_changed || !self.changed.is_empty()
+    }
+
+    /// Makes it durable.
+    pub fn commit(&mut self, now: Micros) -> Result<(), Error> {
+        let full = self.log.as_ref().is_some_and(|log| log.end() - log.start() >= self.full_at);
+        if full {
+            self.forget_old(now);
+            (self.changed, self.view_changed) = (self.streams.keys().copied().collect(), true);
+        }
+        if let Some(log) = self.log.as_mut().filter(|_| full) {
+            log.roll()?;
+        }
+        while self.is_changed() {
+            let keys = self.changed.drain(self.changed.len().saturating_sub(CHUNK)..);
+            let streams = keys.filter_map(|key| {
+                let seen = self.streams.get_mut(&key)?;
+                seen.changed = false;
+                Some((key, seen.clone()))
+            });
+            let view = std::mem::take(&mut self.view_changed).then(|| self.view.clone()).flatten();
+            let update = Update { horizon: self.horizon, view, streams: streams.collect() };
+            if let Some(log) = &mut self.log {
+                log.append(&[&versioned::encode(&update)]);
+            }
+        }
+        let Some(log) = &mut self.log else { return Ok(()) };
+        log.sync()?;
+        if full {
+            log.remove_before(log.active().start)?;
+            self.full_at = SMALLEST_SEGMENT + 4 * (log.end() - log.start());
+        }
+        Ok(())
+    }
+
+    fn forget_old(&mut self, now: Micros) {
+        // One wrong clock, the reader's or a gateway's, must not be enough to forget a stream.
+        let newest = self.streams.values().map(|seen| seen.last_time).max().unwrap_or_default();
+        let old = self.streams.extract_if(|_, seen| seen.last_time + MEMORY < now.min(newest));
+        self.horizon = old.map(|(_, seen)| seen.last_time).fold(self.horizon, Micros::max);
+    }
+}

@@ -1,0 +1,299 @@
+//! Carrying out an administrator's commands.
+
+use alloc::boxed::Box;
+use alloc::string::{String, ToString};
+use alloc::{format, vec, vec::Vec};
+
+use hashbrown::HashSet;
+use sealmq_seal::{enrol, sign};
+use sealmq_wire::access::Role;
+use sealmq_wire::policy::{Amendment, Channel, Member};
+use sealmq_wire::{DAY, Micros, SECOND, Suite, versioned};
+
+use crate::admin::{Answer, Command, Denied, MemberInfo, NewMember, State, Status};
+use crate::directory::Directory;
+use crate::{Fault, Host, Vault, authority};
+
+/// While an administrator waits, the same proposal goes to the authority no more often than this.
+const PROPOSE_AGAIN: Micros = 30 * SECOND;
+
+pub(crate) enum Failure {
+    Denied(Denied),
+    Fault(Fault),
+}
+
+impl From<Denied> for Failure {
+    fn from(denied: Denied) -> Self {
+        Self::Denied(denied)
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl<H: Host> Vault<H> {
+    pub(crate) fn command(&mut self, command: Command) -> Result<Answer, Failure> {
+        match command {
+            Command::Add(members) => self.add(members),
+            Command::Change { name, topics, suites } => self.change(&name, topics, suites),
+            Command::Revoke(name) => self.revoke(&name),
+            Command::Rotate(name) => self.rotate(name.as_deref()),
+            Command::SetChannel(channel) => self.set_channel(channel),
+            Command::List(name) => self.list(name.as_deref()),
+            Command::Status => Ok(Answer::Status(Box::new(self.status()))),
+        }
+    }
+
+    /// Replaces the channel keys now. Certificates follow tick by tick, and devices when prompted.
+    pub(crate) fn rotate_all(&mut self) -> Result<(), Fault> {
+        self.node.stored.rotated = self.now.max(self.node.stored.rotated + 1);
+        self.node.save(&mut self.records);
+        self.rekey();
+        let is_device =
+            |id: &_| self.directory.get(*id).is_some_and(|member| member.role == Role::Device);
+        let devices: Vec<_> = self.locals.keys().copied().filter(is_device).collect();
+        devices.into_iter().try_for_each(|device| self.prompt(device, false))
+    }
+
+    fn add(&mut self, mut members: Vec<NewMember>) -> Result<Answer, Failure> {
+        let (mut directory, mut amendments) = (self.directory.clone(), Vec::new());
+        let mut names = HashSet::new();
+        for (index, new) in members.iter_mut().enumerate() {
+            if new.role == Role::Device && new.suites.is_empty() {
+                new.suites = Suite::ALL.to_vec();
+            }
+            let at = |denied| Denied::Entry(index, Box::new(denied));
+            let complete =
+                new.preshared.is_some() == (new.keys.is_some() && new.role == Role::Device);
+            if !complete || !new.keys.as_ref().map_or(new.role != Role::Client, enrol::are_usable) {
+                return Err(at(Denied::Malformed).into());
+            }
+            if !names.insert(new.name.clone()) || !self.awaits_token(new) {
+                let amendment = Amendment::Add(self.draft(&directory, new));
+                directory.apply(self.node.id(), &amendment).map_err(at)?;
+                amendments.push(amendment);
+            }
+        }
+        let intent: Vec<_> = members.iter().map(|new| (&new.name, new.role, &new.topics)).collect();
+        if !amendments.is_empty()
+            && !self.propose(directory, amendments, &versioned::encode(&intent))?
+        {
+            return Ok(Answer::Pending);
+        }
+        let mut issued = Vec::new();
+        for new in members {
+            let member = self.directory.named(&new.name).ok_or(Denied::Malformed)?.clone();
+            issued.push(self.invite(&member, new)?);
+        }
+        self.send_tables();
+        Ok(Answer::Added(issued))
+    }
+
+    /// Whether `new` is in the policy already but has no token: the authority has just answered, or
+    /// the token that it had has expired.
+    fn awaits_token(&self, new: &NewMember) -> bool {
+        self.directory.named(&new.name).is_some_and(|member| {
+            (member.home, member.role, &member.topics, &member.suites)
+                == (self.node.id(), new.role, &new.topics, &new.suites)
+                && member.keys.is_none()
+                && self.locals.get(&member.id).is_none_or(|brief| brief.invitation.is_none())
+        })
+    }
+
+    fn draft(&mut self, directory: &Directory, new: &NewMember) -> Member {
+        let mut ids = core::iter::repeat_with(|| u32::from_be_bytes(self.records.host.array()));
+        Member {
+            id: ids.find(|id| directory.get(*id).is_none()).unwrap_or_default(),
+            name: new.name.clone(),
+            role: new.role,
+            home: self.node.id(),
+            topics: new.topics.clone(),
+            former_topics: Vec::new(),
+            suites: new.suites.clone(),
+            revision: 0,
+            keys: None,
+            revoked: false,
+        }
+    }
+
+    /// Signs `directory`, or asks the authority for the `amendments` that made it. Says which.
+    fn propose(
+        &mut self,
+        directory: Directory,
+        amendments: Vec<Amendment>,
+        intent: &[u8],
+    ) -> Result<bool, Failure> {
+        authority::check_size(&directory)?;
+        if self.node.is_authority() {
+            self.enact(directory)?;
+            return Ok(true);
+        }
+        let digest = sign::digest(&[intent, &self.directory.policy.version.to_be_bytes()].concat());
+        let repeat =
+            |(last, at): (_, Micros)| last == digest && self.now.abs_diff(at) < PROPOSE_AGAIN;
+        if !self.policy.proposed.is_some_and(repeat) {
+            self.policy.proposed = Some((digest, self.now));
+            self.ask_authority(amendments);
+        }
+        Ok(false)
+    }
+
+    fn change(
+        &mut self,
+        name: &str,
+        topics: Vec<String>,
+        suites: Vec<Suite>,
+    ) -> Result<Answer, Failure> {
+        let member = self.find(name)?;
+        let topics = if topics.is_empty() { member.topics.clone() } else { topics };
+        let suites = if suites.is_empty() { member.suites.clone() } else { suites };
+        if (&topics, &suites) == (&member.topics, &member.suites) {
+            return Ok(Answer::Done);
+        }
+        let amendment =
+            Amendment::Change { id: member.id, revision: member.revision, topics, suites };
+        let mut directory = self.directory.clone();
+        directory.apply(self.node.id(), &amendment)?;
+        let intent = versioned::encode(&amendment);
+        Ok(if self.propose(directory, vec![amendment], &intent)? {
+            Answer::Done
+        } else {
+            Answer::Pending
+        })
+    }
+
+    fn revoke(&mut self, name: &str) -> Result<Answer, Failure> {
+        let amendment = Amendment::Revoke(self.find(name)?.id);
+        let mut directory = self.directory.clone();
+        directory.apply(self.node.id(), &amendment)?;
+        self.replace_directory(directory)?;
+        self.note(amendment)?;
+        Ok(Answer::Done)
+    }
+
+    fn rotate(&mut self, name: Option<&str>) -> Result<Answer, Failure> {
+        match name.map(|name| self.find(name)).transpose()? {
+            Some(member) if !self.locals.contains_key(&member.id) => {
+                let home = self.directory.home_name(member).into();
+                return Err(Denied::HomeElsewhere(member.name.clone(), home).into());
+            }
+            Some(&Member { id, role, .. }) => {
+                self.renew_card(id)?;
+                match role {
+                    Role::Device => self.prompt(id, true)?,
+                    _ => self.rekey(),
+                }
+            }
+            None if self.node.is_authority() => {
+                let mut directory = self.directory.clone();
+                directory.policy.rotated = self.now.max(directory.policy.rotated + 1);
+                self.enact(directory)?;
+            }
+            None => self.rotate_all()?,
+        }
+        Ok(Answer::Done)
+    }
+
+    fn set_channel(&mut self, channel: Channel) -> Result<Answer, Failure> {
+        if !self.node.is_authority() {
+            return Err(Denied::NotAuthority(self.directory.authority().name.clone()).into());
+        }
+        Denied::check_filter(&channel.filter)?;
+        let mut directory = self.directory.clone();
+        directory.policy.channels.retain(|other| other.filter != channel.filter);
+        directory.policy.channels.insert(0, channel);
+        self.propose(directory, Vec::new(), &[])?;
+        Ok(Answer::Done)
+    }
+
+    fn list(&mut self, name: Option<&str>) -> Result<Answer, Failure> {
+        let mut members = self.directory.policy.members.clone();
+        if let Some(name) = name {
+            members.retain(|member| member.name == name);
+            members.first().ok_or_else(|| unknown(name))?;
+        }
+        let describe = |member: Member| {
+            let epoch = self.secrets_of(member.id)?.map(|secrets| secrets.newest().0.epoch);
+            let brief = self.locals.get(&member.id);
+            let token_expires = || brief?.invitation.as_ref().map(|(_, expires)| *expires);
+            Ok(MemberInfo {
+                home: self.directory.home_name(&member).into(),
+                suites: member.suites.iter().map(Suite::to_string).collect(),
+                state: match (member.revoked, member.keys) {
+                    (true, _) => State::Revoked,
+                    (false, Some(_)) => State::Active,
+                    (false, None) => State::Invited,
+                },
+                epoch,
+                expires: brief
+                    .and_then(|brief| brief.card)
+                    .map(|(_, expires)| expires)
+                    .or_else(token_expires),
+                last_contact: brief.and_then(|brief| brief.last_contact),
+                name: member.name,
+                role: member.role,
+                topics: member.topics,
+            })
+        };
+        Ok(Answer::Members(members.into_iter().map(describe).collect::<Result<_, Fault>>()?))
+    }
+
+    fn status(&self) -> Status {
+        let policy = &self.directory.policy;
+        let mut status = Status {
+            node: self.node.stored.name.clone(),
+            authority: self.directory.authority().name.clone(),
+            site: hex::encode(self.node.site()),
+            policy_version: policy.version,
+            lease_ends: policy.lease_ends,
+            channel_epoch: self.channel.current.number,
+            members: Default::default(),
+            unsigned_changes: self.policy.unsigned.len() as u64,
+            cached_secrets: self.secrets.len() as u64,
+            counters: self.counters.clone(),
+            alarms: self.alarms(),
+        };
+        for member in policy.members.iter().filter(|member| !member.revoked) {
+            *status.members.entry(member.role).or_default() += 1;
+        }
+        status
+    }
+
+    /// What needs an operator's attention.
+    pub fn alarms(&self) -> Vec<String> {
+        let (policy, mut alarms) = (&self.directory.policy, Vec::new());
+        let authority = &self.directory.authority().name;
+        // The authority takes a policy's version from its clock, so that is when the lease began.
+        let half_gone = policy.version.midpoint(policy.lease_ends);
+        if self.now >= policy.lease_ends {
+            alarms.push(format!(
+                "the policy's lease has run out, because the authority ({authority}) has not been reached; \
+                 revocations made elsewhere are not in force here until the uplink is mended"
+            ));
+        } else if self.now >= half_gone {
+            alarms.push(format!("half of the policy's lease has gone without word from the authority ({authority}); check the uplink"));
+        }
+        let soon = self.now + (30 * DAY).min(self.settings.certificate_life / 12);
+        let expiring = self
+            .locals
+            .values()
+            .filter(|brief| brief.card.is_some_and(|(_, expires)| expires < soon));
+        if let count @ 1.. = expiring.count() {
+            alarms.push(format!(
+                "{count} certificates expire soon or have expired; `sealmq list` shows whose"
+            ));
+        }
+        alarms
+    }
+
+    fn find(&self, name: &str) -> Result<&Member, Denied> {
+        self.directory.named(name).ok_or_else(|| unknown(name))
+    }
+}
+
+fn unknown(name: &str) -> Denied {
+    Denied::Unknown(name.escape_debug().take(80).collect())
+}

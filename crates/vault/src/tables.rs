@@ -1,0 +1,117 @@
+//! The policy, turned into the tables that the broker enforces.
+
+use alloc::boxed::Box;
+use alloc::{format, vec, vec::Vec};
+
+use sealmq_wire::MemberId;
+use sealmq_wire::access::{Access, Principal, Role, Site, Uplink};
+use sealmq_wire::control::{self, subject};
+use sealmq_wire::link::Output;
+use sealmq_wire::policy::Member;
+
+use crate::{Host, Vault};
+
+impl<H: Host> Vault<H> {
+    pub(crate) fn send_tables(&mut self) {
+        let members = self.locals.keys().filter_map(|id| self.directory.active(*id));
+        let principals = members.flat_map(|member| [self.newcomer(member), self.principal(member)]);
+        let access = Access {
+            site: Some(self.site_table()),
+            replace: true,
+            principals: principals.flatten().collect(),
+        };
+        Output::Access(Box::new(access)).put(&mut self.out);
+    }
+
+    pub(crate) fn send_principal(&mut self, id: MemberId) {
+        let principal = self.directory.active(id).and_then(|member| self.principal(member));
+        let access = Access { principals: principal.into_iter().collect(), ..Access::default() };
+        Output::Access(Box::new(access)).put(&mut self.out);
+    }
+
+    fn site_table(&self) -> Site {
+        let stored = &self.node.stored;
+        let descendants: Vec<_> =
+            self.directory.descendants(stored.id).map(|node| node.name.clone()).collect();
+        let uplink = stored.parent.as_ref().map(|(home, card)| {
+            let (host, port) =
+                self.settings.uplink.clone().unwrap_or((home.host.clone(), home.port));
+            let downlink = self.downlink(stored.id);
+            Uplink {
+                host,
+                port,
+                ca: home.ca.clone(),
+                certificate: card.certificate.clone(),
+                downlink,
+            }
+        });
+        Site {
+            node: stored.name.clone(),
+            descendants,
+            tls_key: stored.keyring.tls().to_pkcs8(),
+            certificate: self.node.certificate.0.clone(),
+            client_cas: vec![stored.ca_certificate.clone()],
+            uplink,
+        }
+    }
+
+    /// Whoever holds a member's token. `~` is in no member's name.
+    fn newcomer(&self, member: &Member) -> Option<Principal> {
+        let (tls_key, _) = self.locals.get(&member.id)?.invitation.clone()?;
+        Some(Principal {
+            name: format!("{}~", member.name),
+            id: member.id,
+            role: Role::Newcomer,
+            tls_key,
+            login_key: None,
+            publish: vec![control::request(&self.node.stored.name, &member.name)],
+            subscribe: vec![self.node.inbox(&member.name, subject::WELCOME)],
+            speaks_for: Vec::new(),
+        })
+    }
+
+    fn principal(&self, member: &Member) -> Option<Principal> {
+        let (keys, name, topics) = (member.keys.as_ref()?, &member.name, member.topics.clone());
+        let mut speaks_for = Vec::new();
+        let (publish, subscribe) = match member.role {
+            Role::Device => {
+                let requests = control::request(&self.node.stored.name, name);
+                ([topics, vec![requests]].concat(), vec![self.node.inbox(name, "#")])
+            }
+            Role::Reader => (
+                vec![control::request("+", name)],
+                [topics, vec![self.node.inbox(name, "#")]].concat(),
+            ),
+            Role::Gateway => {
+                speaks_for.extend(self.subtree(member.id).map(|node| node.id));
+                let kinds = |id| [subject::KEY, subject::DATA].map(|kind| format!("{kind}/{id}/#"));
+                let to_readers =
+                    speaks_for.iter().flat_map(kinds).map(|what| control::inbox("+", "+", &what));
+                let publish =
+                    topics.into_iter().chain([control::request("+", "+")]).chain(to_readers);
+                (publish.collect(), self.downlink(member.id))
+            }
+            Role::Client | Role::Newcomer => (topics, Vec::new()),
+        };
+        Some(Principal {
+            name: name.clone(),
+            id: member.id,
+            role: member.role,
+            tls_key: keys.tls.clone(),
+            login_key: (member.role == Role::Device).then_some(keys.signing),
+            publish,
+            subscribe,
+            speaks_for,
+        })
+    }
+
+    /// What a gateway's bridge subscribes to at its parent.
+    fn downlink(&self, gateway: MemberId) -> Vec<alloc::string::String> {
+        let nodes = self.subtree(gateway).map(|node| control::everything_for(&node.name));
+        nodes.chain([control::POLICY.into()]).collect()
+    }
+
+    fn subtree(&self, gateway: MemberId) -> impl Iterator<Item = &Member> {
+        self.directory.get(gateway).into_iter().chain(self.directory.descendants(gateway))
+    }
+}
