@@ -49,6 +49,11 @@ impl<W: Write> Export<W> {
         self.rows
     }
 
+    /// Writes out the rows so far.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+
     /// Flushes the buffer and returns the writer.
     pub fn finish(mut self) -> io::Result<W> {
         self.out.flush()?;

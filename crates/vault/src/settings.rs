@@ -44,7 +44,7 @@ impl Default for Settings {
             certificate_life: 360 * DAY,
             device_secret_age: 7 * DAY,
             channel_key_age: DAY,
-            channel_key_volume: 64 << 30,
+            channel_key_volume: 64_000_000_000,
             cached_keys: const { NonZeroUsize::new(32_768).unwrap() },
         }
     }
