@@ -98,7 +98,8 @@ impl<'a> Connect<'a> {
         read_version(&mut Input(body))
     }
 
-    pub(crate) fn decode(body: &'a [u8]) -> Result<Self, Error> {
+    /// Reads the body of a CONNECT.
+    pub fn decode(body: &'a [u8]) -> Result<Self, Error> {
         let mut input = Input(body);
         let version = read_version(&mut input)?;
         let flags = input.u8()?;
