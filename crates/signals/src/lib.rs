@@ -22,6 +22,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod rows;
+
 mod error;
 mod export;
 mod frame;

@@ -1,10 +1,10 @@
 //! Splits a file into a header and rows of cells, leaving out what surrounds the table.
 
-use csv::{ReaderBuilder, StringRecord};
-
 use super::heading::{Heading, Role};
 use super::{CellProblem, CsvError, number};
 use crate::label;
+pub(super) use crate::rows::Row;
+use crate::rows::{DELIMITERS, decode, rows};
 
 pub(super) struct Sheet {
     pub(super) delimiter: u8,
@@ -16,16 +16,10 @@ pub(super) struct Sheet {
     pub(super) rows: Vec<Row>,
 }
 
-pub(super) struct Row {
-    pub(super) line: u64,
-    cells: StringRecord,
-}
-
 impl Sheet {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, CsvError> {
         let text = decode(bytes);
-        // The comma comes last, because it also occurs inside the cells of the other two.
-        let mut sheet = [b'\t', b';', b',']
+        let mut sheet = DELIMITERS
             .into_iter()
             .find_map(|delimiter| Self::find_header(&text, delimiter))
             .ok_or(CsvError::NoHeader)?;
@@ -104,14 +98,6 @@ impl Sheet {
 }
 
 impl Row {
-    pub(super) fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", unwrap)
-    }
-
-    pub(super) fn cells(&self) -> impl Iterator<Item = &str> {
-        self.cells.iter().map(unwrap)
-    }
-
     pub(super) fn error(&self, column: usize, problem: CellProblem) -> CsvError {
         CsvError::Cell { line: self.line, column: column + 1, problem }
     }
@@ -125,37 +111,3 @@ impl Row {
 
 const MAX_ROWS_BEFORE_DATA: usize = 200;
 const BRACKETS: [char; 4] = ['(', ')', '[', ']'];
-
-fn decode(bytes: &[u8]) -> String {
-    let mut detector = chardetng::EncodingDetector::new();
-    // The text that matters is in the header, and detection is slow on the rest.
-    let start = &bytes[..bytes.len().min(64 * 1024)];
-    detector.feed(start, start.len() == bytes.len());
-    let encoding: &encoding_rs::Encoding = detector.guess(None, true);
-    let (text, ..) = encoding.decode(bytes);
-    // With one kind of line end, the reader's line numbers are an editor's.
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
-/// The rows that are not empty.
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
-    ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes())
-        .into_records()
-        .map(|record| record.expect("valid UTF-8 in memory, with rows of any length"))
-        .map(|cells| {
-            // The reader's position is from before the blank lines that it skips.
-            let (line, byte) = cells.position().map_or((1, 0), |at| (at.line(), at.byte()));
-            let blank = text.as_bytes()[byte as usize..].iter().take_while(|&&b| b == b'\n');
-            Row { line: line + blank.count() as u64, cells }
-        })
-        .filter(|row| row.cells().any(|cell| !cell.is_empty()))
-}
-
-/// PhysioNet's exports use single quotes, and double quotes survive after a leading space.
-fn unwrap(cell: &str) -> &str {
-    cell.trim_matches(|c: char| c.is_whitespace() || c == '\'' || c == '"')
-}
