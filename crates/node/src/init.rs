@@ -1,0 +1,127 @@
+//! Making a node: a new site's authority, or a gateway that joins one.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use sealmq_client::{Address, Credentials, Identity};
+use sealmq_seal::enrol::Token;
+use sealmq_seal::{OsRandom, Secret};
+use sealmq_store::{Disk, Folder, replace_whole};
+use sealmq_vault::admin::{Command, Denied};
+use sealmq_vault::{Founding, Vault};
+use sealmq_wire::policy;
+
+use crate::root_key::{self, Owner, Store};
+use crate::site::SETTINGS;
+use crate::storage::Storage;
+use crate::{Settings, Site, handover};
+
+/// Holds a joining gateway's keys until its vault does, so that a failed join can be tried again.
+const JOINING: &str = "joining";
+const JOIN_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What `sealmq init` is told. Whatever is left out keeps its default.
+#[derive(Debug, Clone, Default)]
+pub struct Init {
+    /// The authority's name. A gateway has the name that it was added under.
+    pub name: Option<String>,
+    /// The host name or address at which others will reach the node.
+    pub host: Option<String>,
+    /// Ports, by their keys in the settings.
+    pub ports: Vec<(&'static str, u16)>,
+    /// The file from `sealmq gateway add`.
+    pub join: Option<PathBuf>,
+    /// Where to keep the root key. Unless that is a file, the key is never written to disk.
+    pub root_key: Store,
+}
+
+impl Init {
+    /// Makes the node's folder, keys and settings.
+    pub fn run(self, folder: &Path) -> Result<Site> {
+        let ports = self.ports.iter().map(|&(key, port)| (key, i64::from(port).into()));
+        let text = Settings::template(
+            &ports.chain(self.host.map(|host| ("host", host.into()))).collect::<Vec<_>>(),
+        );
+        let settings = Settings::parse(&text)?;
+        let name = self.name.unwrap_or_else(|| "authority".into());
+        ensure!(policy::is_valid_name(&name), Denied::BadName(name.escape_debug().collect()));
+        let token = self.join.as_deref().map(handover::read_join_file).transpose()?;
+
+        let joining = folder.join(JOINING);
+        let site = Site::make(folder, &[JOINING], |site| {
+            let founding = match token {
+                None => Founding::Authority { name },
+                Some(token) => join(&joining, token)?,
+            };
+            let root = Secret::generate(&mut OsRandom);
+            let storage = Storage::open(&site.vault_folder(), true)?;
+            let mut vault = Vault::create(storage, root.clone(), settings.vault, founding)?;
+            let owner = Owner::of(vault.admin(Command::Status)??)?;
+            root_key::store(site, &root, &self.root_key, owner)?;
+            Ok(text)
+        })?;
+        if joining.exists() {
+            fs::remove_dir_all(joining)?;
+        }
+        Ok(site)
+    }
+}
+
+impl Site {
+    /// Makes a node in `folder`, which if it exists may hold only the names in `allowed`. `fill`
+    /// writes the node's state and gives its settings. If it fails, that state is removed.
+    pub(crate) fn make(
+        folder: &Path,
+        allowed: &[&str],
+        fill: impl FnOnce(&Self) -> Result<String>,
+    ) -> Result<Self> {
+        let (shown, site) = (folder.display(), Self(std::path::absolute(folder)?));
+        let new_folders: Vec<_> = site.0.ancestors().take_while(|path| !path.exists()).collect();
+        let disk = Folder::open(folder).map_err(|error| {
+            anyhow!("cannot make {shown}: {error}\nhint: choose a folder that you may write to")
+        })?;
+        // Without the claim, a second command that failed would remove the first one's work.
+        let (claim, names) = (site.try_claim()?, disk.list()?);
+        if names.iter().any(|name| name == SETTINGS) {
+            bail!(
+                "{shown} already holds a site\nhint: start it with `sealmq up --site {shown}`, or choose another folder"
+            );
+        }
+        let is_foreign = |name: &String| !allowed.contains(&&**name) && name != "lost+found";
+        if claim.is_none() || names.iter().any(is_foreign) {
+            bail!("{shown} is not empty\nhint: choose a new or empty folder");
+        }
+        // The settings go last: they are what marks the folder as a site.
+        let made = site.make_folders().and_then(|()| fill(&site));
+        let made = made.and_then(|text| Ok(replace_whole(&disk, SETTINGS, text.as_bytes())?));
+        if made.is_err() {
+            site.folders().into_iter().for_each(|folder| drop(fs::remove_dir_all(folder)));
+            for name in [SETTINGS, root_key::FILE] {
+                drop((disk.remove(name), disk.remove(&format!("{name}.new"))));
+            }
+            drop(new_folders.into_iter().try_for_each(fs::remove_dir));
+        }
+        made.map(|()| site)
+    }
+
+    pub(crate) fn make_folders(&self) -> Result<()> {
+        Ok(self.folders().into_iter().try_for_each(|folder| Folder::open(folder).map(drop))?)
+    }
+
+    fn folders(&self) -> [PathBuf; 3] {
+        [self.vault_folder(), self.broker_folder(), self.0.join("run")]
+    }
+}
+
+fn join(joining: &Path, token: Token) -> Result<Founding> {
+    let attempt = joining.join(token.membership.id.to_string());
+    if !Identity::exists(&attempt) {
+        Identity::invite(&attempt, token)?;
+    }
+    let identity = Identity::open(&attempt, &Address::default(), JOIN_PATIENCE)?;
+    let Credentials { membership, keyring, card, policy, .. } = identity.credentials().clone();
+    let policy = policy.context("the node sent no policy")?;
+    Ok(Founding::Gateway { membership: Box::new(membership), keyring, card, policy })
+}
