@@ -1,0 +1,102 @@
+//! Getting an administrator's command to the vault, whether or not the node is running.
+
+use std::fs::File;
+use std::os::unix::net::UnixStream;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Error, Result, anyhow, bail};
+use sealmq_vault::Vault;
+use sealmq_vault::admin::{Answer, Command, Denied};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::site::ADMIN_SOCKET;
+use crate::storage::{Records, Storage};
+use crate::{Site, channel, root_key};
+
+/// How long to wait for a vault that is starting, or for the authority's answer.
+const PATIENCE: Duration = Duration::from_secs(15);
+const PAUSE: Duration = Duration::from_millis(5);
+const NEEDS_AUTHORITY: &str = "this needs the site's authority, which has not answered";
+
+/// What comes in on the admin socket.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// For the vault. The reply is a `Result<Answer, Denied>`.
+    Command(Command),
+    /// For its driver, which alone can read the file while it runs. The reply is a
+    /// `Result<Records, String>`.
+    Records,
+}
+
+/// The way to the vault's state.
+enum Way {
+    Running(UnixStream),
+    /// Holds the claim that keeps the node from starting meanwhile.
+    Stopped(File),
+}
+
+impl Site {
+    /// Carries out a command. A refusal is an error that holds a [`Denied`].
+    pub fn admin(&self, command: &Command) -> Result<Answer> {
+        let (start, request) = (Instant::now(), Request::Command(command.clone()));
+        loop {
+            let stream = match self.reach()? {
+                Way::Running(stream) => stream,
+                Way::Stopped(_claim) => return self.admin_stopped(command),
+            };
+            let asked = Instant::now();
+            match ask::<Result<Answer, Denied>>(&stream, &request)?? {
+                Answer::Pending if start.elapsed() > PATIENCE => bail!(
+                    "{NEEDS_AUTHORITY}\nhint: see the uplink in `sealmq status`, then run the same command again"
+                ),
+                // A long command is asked less often, to leave the vault time for readings.
+                Answer::Pending => sleep(PAUSE.max(4 * asked.elapsed())),
+                answer => return Ok(answer),
+            }
+        }
+    }
+
+    /// The vault's records at one moment.
+    pub(crate) fn records(&self) -> Result<Records> {
+        match self.reach()? {
+            Way::Running(stream) => {
+                ask::<Result<Records, String>>(&stream, &Request::Records)?.map_err(Error::msg)
+            }
+            Way::Stopped(_claim) => Ok(Storage::open(&self.vault_folder(), false)?.snapshot()?),
+        }
+    }
+
+    fn reach(&self) -> Result<Way> {
+        let start = Instant::now();
+        while start.elapsed() < PATIENCE {
+            if let Ok(stream) = self.connect(ADMIN_SOCKET) {
+                return Ok(Way::Running(stream));
+            } else if let Some(claim) = self.try_claim()? {
+                return Ok(Way::Stopped(claim));
+            }
+            sleep(PAUSE);
+        }
+        bail!("the node is running, but its vault does not answer\nhint: see the node's log")
+    }
+
+    /// What the vault would have sent its broker is dropped: it says it all again at the next start.
+    fn admin_stopped(&self, command: &Command) -> Result<Answer> {
+        let (root, settings) = (root_key::load(self)?, self.settings()?.vault);
+        let mut vault = Vault::open(Storage::open(&self.vault_folder(), false)?, root, settings)?;
+        match vault.admin(command.clone())?? {
+            Answer::Pending => {
+                bail!("{NEEDS_AUTHORITY}\nhint: start this node with `sealmq up` first")
+            }
+            answer => Ok(answer),
+        }
+    }
+}
+
+fn ask<T: DeserializeOwned>(stream: &UnixStream, request: &Request) -> Result<T> {
+    let reply = channel::send(stream, request).map_err(Error::from);
+    reply.and_then(|()| channel::receive(stream)).map_err(|error| {
+        anyhow!("the vault stopped before it answered: {error}\nhint: see the node's log")
+    })
+}
