@@ -8,7 +8,9 @@ use std::time::Duration;
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Registry, Token};
 use sealmq_mqtt::rustls::ClientConfig;
-use sealmq_mqtt::{Buffer, Flow, Frame, KeepAlive, Link, Notice, Packet, Pulse, Scratch, Version};
+use sealmq_mqtt::{
+    Buffer, Flow, Frame, KeepAlive, Link, Notice, Packet, Pulse, Reason, Scratch, Version,
+};
 use sealmq_seal::enrol::{CertificateKey, Home};
 use sealmq_wire::envelope::MAX_ENVELOPE;
 
@@ -80,9 +82,14 @@ pub(crate) fn tls(
 
 /// Turns a broker's refusal of `name`'s connection into an error.
 pub(crate) fn check(name: &str, packet: &Packet<'_>) -> Result<(), Error> {
+    let ended = |reason| Error::Connection(format!("the broker ended the connection: {reason}"));
     match packet {
-        Packet::ConnAck(ack) if ack.reason.is_error() => Err(Error::from_reason(name, ack.reason)),
-        Packet::Disconnect(notice) => Err(Error::from_reason(name, notice.reason)),
+        Packet::ConnAck(ack) if ack.reason == Reason::NOT_AUTHORIZED => {
+            Err(Error::NotAccepted(name.into()))
+        }
+        Packet::ConnAck(ack) if ack.reason.is_error() => Err(ended(ack.reason)),
+        // Even "not authorized" may mean only that rights have changed; the next attempt tells.
+        Packet::Disconnect(notice) => Err(ended(notice.reason)),
         _ => Ok(()),
     }
 }

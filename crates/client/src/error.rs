@@ -3,7 +3,6 @@
 use std::io;
 use std::path::PathBuf;
 
-use sealmq_mqtt::Reason;
 use sealmq_wire::access::Role;
 use sealmq_wire::topic::TopicError;
 use sealmq_wire::{FormatError, MAX_PAYLOAD, Refusal};
@@ -81,14 +80,6 @@ impl Error {
 
     pub(crate) fn connection(cause: impl ToString) -> Self {
         Self::Connection(cause.to_string())
-    }
-
-    /// What a broker means by refusing or ending `name`'s connection with `reason`.
-    pub(crate) fn from_reason(name: &str, reason: Reason) -> Self {
-        match reason {
-            Reason::NOT_AUTHORIZED => Self::NotAccepted(name.into()),
-            _ => Self::Connection(format!("the broker ended the connection: {reason}")),
-        }
     }
 }
 

@@ -1,1 +1,7 @@
-//! Benchmarks.
+//! Throw-away sites of real processes, and the benchmarks that run on them.
+
+#![forbid(unsafe_code)]
+
+pub mod measure;
+pub mod pipeline;
+pub mod rig;

@@ -1,1 +1,30 @@
-//! Site folder, processes and sandbox.
+//! A node on a real machine: its folder and settings, its supervised and sandboxed processes, and
+//! the administrator's way in.
+//!
+//! Errors here are for an operator to read, so they are [`anyhow`] errors that end in a hint.
+
+#![forbid(unsafe_code)]
+
+pub mod backup;
+pub mod parts;
+pub mod root_key;
+pub mod sandbox;
+
+mod admin;
+mod channel;
+mod handover;
+mod init;
+mod passphrase;
+mod settings;
+mod site;
+mod status;
+mod storage;
+mod supervisor;
+
+pub use handover::Newcomer;
+pub use init::Init;
+pub use passphrase::Passphrase;
+pub use settings::Settings;
+pub use site::Site;
+pub use status::{Pids, Status};
+pub use supervisor::supervise;

@@ -10,7 +10,7 @@ use sealmq_client::Credentials;
 use sealmq_client::sans_io::Enrolment;
 use sealmq_seal::device::{DeviceSecret, Sealer};
 use sealmq_seal::enrol::Token;
-use sealmq_seal::{OsRandom, Secret};
+use sealmq_seal::{Random, Secret};
 use sealmq_vault::admin::{Answer, Command, Denied, Issued, NewMember, Status};
 use sealmq_vault::{Founding, MemoryHost, Settings, Vault};
 use sealmq_wire::access::{Principal, Role};
@@ -23,15 +23,25 @@ pub const TOPIC: &str = "ward1/bed1/ecg";
 
 pub struct Node {
     pub name: String,
-    pub vault: Vault<MemoryHost<OsRandom>>,
-    pub host: MemoryHost<OsRandom>,
+    pub vault: Vault<MemoryHost<Seeded>>,
+    pub host: MemoryHost<Seeded>,
     pub settings: Settings,
     /// Every control message and receipt that the vault has put out and that no test has taken.
     pub sent: Vec<(String, Vec<u8>)>,
     pub principals: BTreeMap<String, Principal>,
 }
 
-fn root() -> Secret {
+/// The thread's `fastrand` generator, so that a seed fixes every key.
+#[derive(Clone)]
+pub struct Seeded;
+
+impl Random for Seeded {
+    fn fill(&mut self, out: &mut [u8]) {
+        fastrand::fill(out);
+    }
+}
+
+pub fn root() -> Secret {
     Secret::from_bytes([9; 32])
 }
 
@@ -44,8 +54,8 @@ impl Node {
         )
     }
 
-    fn found(name: &str, clock: Rc<Cell<u64>>, founding: Founding) -> Self {
-        let host = MemoryHost { records: Rc::default(), clock, random: OsRandom };
+    pub fn found(name: &str, clock: Rc<Cell<u64>>, founding: Founding) -> Self {
+        let host = MemoryHost { records: Rc::default(), clock, random: Seeded };
         let vault = Vault::create(host.clone(), root(), Settings::default(), founding).unwrap();
         let mut node = Self {
             name: name.into(),
@@ -117,7 +127,7 @@ impl Node {
 
     pub fn enrolled(&mut self, name: &str, role: Role, topic: &str) -> Credentials {
         let token = self.invite(NewMember::new(name, role, &[topic]));
-        self.enrol(&Enrolment::new(token, &mut OsRandom)).unwrap()
+        self.enrol(&Enrolment::new(token, &mut Seeded)).unwrap()
     }
 
     /// Adds and enrols on this gateway, by way of `authority`.
@@ -205,7 +215,7 @@ pub fn exchange(a: &mut Node, b: &mut Node) {
 }
 
 pub fn sealer(secret: &DeviceSecret, topic: &str) -> Sealer {
-    Sealer::new(secret, topic, &mut OsRandom, &[])
+    Sealer::new(secret, topic, &mut Seeded, &[])
 }
 
 pub fn seal_with(sealer: &mut Sealer, suite: Suite, payload: &[u8]) -> Vec<u8> {

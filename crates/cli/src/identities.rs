@@ -1,0 +1,203 @@
+//! Adding identities, and changing what they may do.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use sealmq_node::Newcomer;
+use sealmq_vault::admin::{Command, NewMember};
+use sealmq_wire::access::Role;
+use sealmq_wire::{Suite, UnknownSuite, policy};
+
+use crate::shared::SiteFlag;
+
+#[derive(Subcommand)]
+pub enum Device {
+    /// Add one, and write its identity folder
+    Add {
+        #[command(flatten)]
+        add: Add,
+        #[command(flatten)]
+        suites: Suites,
+        /// Put its keys and a pre-shared secret in the folder now, for a device that cannot enrol
+        #[arg(long)]
+        psk: bool,
+    },
+    /// Add every device in a spreadsheet's CSV file, or none
+    Import(crate::import::Import),
+}
+
+#[derive(Subcommand)]
+pub enum Other {
+    /// Add one, and write what it needs to connect
+    Add(Add),
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Add {
+    /// Its name; name beds and devices, never patients
+    name: String,
+    #[command(flatten)]
+    site: SiteFlag,
+    /// What it may publish, read or carry, such as 'ward1/bed4/#'; may be repeated
+    #[arg(short, long, value_name = "FILTER", required = true)]
+    topic: Vec<String>,
+    /// A new folder for it; for a gateway, a new file
+    #[arg(long, value_name = "PATH")]
+    out: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Suites {
+    /// A suite that the device may use; may be repeated. It picks the cheapest for each message's
+    /// size. One of auto (all), aes-256-gcm, aes-128-gcm, chacha20-poly1305, salsa20-blake2b,
+    /// ascon-aead128, aegis-128l and aegis-256
+    #[arg(long, value_parser = suites, value_delimiter = ',')]
+    suite: Vec<Vec<Suite>>,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("rights").args(["topic", "suite"]).required(true).multiple(true))]
+pub struct Change {
+    /// The identity
+    name: String,
+    #[command(flatten)]
+    site: SiteFlag,
+    /// One of its new topics; may be repeated
+    #[arg(short, long, value_name = "FILTER")]
+    topic: Vec<String>,
+    #[command(flatten)]
+    suites: Suites,
+}
+
+#[derive(Args)]
+pub struct Revoke {
+    /// The identity; a gateway takes with it all that it added
+    name: String,
+    #[command(flatten)]
+    site: SiteFlag,
+}
+
+#[derive(Args)]
+pub struct Rotate {
+    /// One identity [default: all on this node, and on the authority all in the site]
+    name: Option<String>,
+    #[command(flatten)]
+    site: SiteFlag,
+}
+
+#[derive(Args)]
+pub struct Channel {
+    /// The topics; where filters overlap, the one that was set last applies
+    filter: String,
+    #[command(flatten)]
+    site: SiteFlag,
+    /// The suite from gateway to reader
+    #[arg(long, default_value_t)]
+    suite: Suite,
+    /// Reseal for each reader under that reader's own key
+    #[arg(long)]
+    per_reader: bool,
+    /// Stop delivering, and leave readings on the devices, while the policy's lease has run out
+    #[arg(long)]
+    needs_lease: bool,
+}
+
+/// The suites that a flag's or a cell's text stands for.
+pub fn suites(text: &str) -> Result<Vec<Suite>, UnknownSuite> {
+    if text.eq_ignore_ascii_case("auto") {
+        Ok(Suite::ALL.into())
+    } else {
+        text.parse().map(|suite| vec![suite])
+    }
+}
+
+impl Device {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Add { add, suites, psk } => add.run(Role::Device, suites.chosen(), psk),
+            Self::Import(import) => import.run(),
+        }
+    }
+}
+
+impl Other {
+    pub fn run(self, role: Role) -> Result<()> {
+        let Self::Add(add) = self;
+        add.run(role, Vec::new(), false)
+    }
+}
+
+impl Add {
+    fn run(self, role: Role, suites: Vec<Suite>, preshared: bool) -> Result<()> {
+        let (site, member) = (
+            self.site.open()?,
+            NewMember { suites, ..NewMember::new(&self.name, role, &self.topic) },
+        );
+        site.add(vec![Newcomer { member, preshared, out: self.out.clone() }])?;
+        let (out, node) = (self.out.display(), site.settings()?.vault);
+        let next = match role {
+            Role::Device => format!("sealmq pub --identity {out} -t TOPIC -m TEXT"),
+            Role::Reader => format!("sealmq sub --identity {out} -t FILTER"),
+            Role::Gateway => format!("sealmq init --site DIR --join {out}"),
+            _ => format!(
+                "mosquitto_pub -h {} -p {} --cafile {out}/ca.pem --cert {out}/cert.pem --key {out}/key.pem -t TOPIC -m TEXT",
+                node.host, node.port
+            ),
+        };
+        println!(
+            "added {role} {}; keep {out} secret, and move it to where it is needed\nnext: {next}",
+            self.name
+        );
+        Ok(())
+    }
+}
+
+impl Suites {
+    fn chosen(&self) -> Vec<Suite> {
+        Suite::ALL.into_iter().filter(|suite| self.suite.concat().contains(suite)).collect()
+    }
+}
+
+impl Change {
+    pub fn run(self) -> Result<()> {
+        self.site.open()?.admin(&Command::Change {
+            name: self.name.clone(),
+            topics: self.topic,
+            suites: self.suites.chosen(),
+        })?;
+        println!("changed {}", self.name);
+        Ok(())
+    }
+}
+
+impl Revoke {
+    pub fn run(self) -> Result<()> {
+        self.site.open()?.admin(&Command::Revoke(self.name.clone()))?;
+        println!("revoked {}; other nodes learn of it as soon as they are connected", self.name);
+        Ok(())
+    }
+}
+
+impl Rotate {
+    pub fn run(self) -> Result<()> {
+        self.site.open()?.admin(&Command::Rotate(self.name))?;
+        println!("rotated; each device and reader follows as soon as it is connected");
+        Ok(())
+    }
+}
+
+impl Channel {
+    pub fn run(self) -> Result<()> {
+        let Self { filter, site, suite, per_reader, needs_lease } = self;
+        site.open()?.admin(&Command::SetChannel(policy::Channel {
+            filter: filter.clone(),
+            suite,
+            per_reader,
+            needs_lease,
+        }))?;
+        println!("set the channel {filter}");
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+//! `device import`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use sealmq_node::Newcomer;
+use sealmq_vault::admin::Denied;
+
+use crate::device_list::{self, Entry};
+use crate::shared::SiteFlag;
+
+#[derive(Args)]
+pub struct Import {
+    /// A CSV file with the columns `name`, `topic` and, if wanted, `suite`
+    file: PathBuf,
+    #[command(flatten)]
+    site: SiteFlag,
+    /// Where to write an identity folder for each device, under its name
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+}
+
+impl Import {
+    pub fn run(self) -> Result<()> {
+        let (site, file, out) = (self.site.open()?, self.file.display(), self.out.display());
+        let bytes = fs::read(&self.file).map_err(|error| {
+            anyhow!("cannot read {file}: {error}\nhint: give the device list's CSV file")
+        })?;
+        let entries = device_list::parse(&bytes).map_err(|error| anyhow!("{file}: {error}"))?;
+        let newcomer = |Entry { member, .. }: &Entry| Newcomer {
+            out: self.out.join(&member.name),
+            member: member.clone(),
+            preshared: false,
+        };
+        site.add(entries.iter().map(newcomer).collect()).map_err(|error| {
+            let Some(Denied::Entry(index, why)) = error.downcast_ref() else { return error };
+            anyhow!("{file}: {}", device_list::at(entries[*index].line, why, device_list::CORRECT))
+        })?;
+        let devices = if entries.len() == 1 { "device" } else { "devices" };
+        println!("added {} {devices}; keep each folder in {out} secret", entries.len());
+        println!("next: move each folder to its device");
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! `init`, `up` and `broker`.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use sealmq_node::parts;
+use tracing::level_filters::LevelFilter;
+
+use crate::shared::{self, SiteFlag};
+
+#[derive(Args)]
+pub struct Init {
+    #[command(flatten)]
+    site: SiteFlag,
+    /// The name or address at which others will reach this node [default: loopback only]
+    #[arg(long)]
+    host: Option<String>,
+    /// The port for MQTT over mutual TLS [default: 8883]
+    #[arg(long, value_name = "PORT")]
+    tls_port: Option<u16>,
+    /// A port for sealed traffic over plain TCP [default: none]
+    #[arg(long, value_name = "PORT")]
+    plain_port: Option<u16>,
+    /// A port to keep free for a dashboard; nothing listens on it
+    #[arg(long, value_name = "PORT")]
+    web_port: Option<u16>,
+    /// Join a site, with the file from `sealmq gateway add`; that node must be running
+    #[arg(long, value_name = "FILE")]
+    join: Option<PathBuf>,
+    /// The name of a new site's first node [default: authority]
+    #[arg(long, conflicts_with = "join")]
+    name: Option<String>,
+    #[command(flatten)]
+    root_key: crate::root_key::StoreFlags,
+}
+
+#[derive(Args)]
+pub struct Up {
+    #[command(flatten)]
+    site: SiteFlag,
+    /// Also stop when standard input ends, as when the program that started this one has died
+    #[arg(long)]
+    until_stdin_closes: bool,
+}
+
+#[derive(Args)]
+pub struct Broker {
+    /// The loopback port
+    #[arg(long, value_name = "PORT")]
+    open: u16,
+    /// Keep sessions, queued messages and retained values here, across restarts
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Refuse subscriptions to this filter; may be repeated
+    #[arg(long, value_name = "FILTER")]
+    deny: Vec<String>,
+    /// The number of threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    workers: Option<std::num::NonZeroUsize>,
+}
+
+#[derive(Args)]
+pub struct Part {
+    #[arg(value_parser = ["vault", "broker"])]
+    name: String,
+    #[command(flatten)]
+    site: SiteFlag,
+}
+
+impl Init {
+    pub fn run(self) -> Result<()> {
+        let ports = [
+            ("tls_port", self.tls_port),
+            ("plain_port", self.plain_port),
+            ("web_port", self.web_port),
+        ];
+        let init = sealmq_node::Init {
+            name: self.name,
+            host: self.host,
+            ports: ports.into_iter().filter_map(|(key, port)| Some((key, port?))).collect(),
+            join: self.join,
+            root_key: self.root_key.store()?,
+        };
+        init.run(&self.site.site)?;
+        let folder = self.site.site.display();
+        println!(
+            "made a node in {folder}; its settings are in sealmq.toml there\nnext: sealmq up --site {folder}"
+        );
+        Ok(())
+    }
+}
+
+impl Up {
+    pub fn run(self) -> Result<()> {
+        prepare_to_serve();
+        if self.until_stdin_closes {
+            std::thread::spawn(|| {
+                drop(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
+                signal_hook::low_level::raise(signal_hook::consts::SIGTERM)
+            });
+        }
+        sealmq_node::supervise(&self.site.open()?, &std::env::current_exe()?, |settings| {
+            let ports = [("mutual TLS", Some(settings.vault.port)), ("plain", settings.plain_port)];
+            let describe = |(kind, port): (_, Option<_>)| {
+                Some(format!("{kind} on {}", SocketAddr::new(settings.listen, port?)))
+            };
+            say_ready(&ports.into_iter().filter_map(describe).collect::<Vec<_>>().join(", "));
+        })
+    }
+}
+
+impl Broker {
+    pub fn run(self) -> Result<()> {
+        prepare_to_serve();
+        parts::run_open(self.open, self.data, self.deny, self.workers, |address| {
+            say_ready(&format!("plain, anonymous MQTT on {address}"));
+        })
+    }
+}
+
+impl Part {
+    pub fn run(self) -> Result<()> {
+        prepare_to_serve();
+        let part = if self.name == "vault" { parts::Part::Vault } else { parts::Part::Broker };
+        part.run(&self.site.open()?)
+    }
+}
+
+fn prepare_to_serve() {
+    shared::raise_file_limit();
+    let level = std::env::var("SEALMQ_LOG").ok().and_then(|level| level.parse().ok());
+    tracing_subscriber::fmt()
+        .with_max_level(level.unwrap_or(LevelFilter::INFO))
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+}
+
+fn say_ready(listeners: &str) {
+    // A node serves whether or not anyone reads its output.
+    drop(writeln!(std::io::stdout(), "ready: {listeners}"));
+}

@@ -1,0 +1,100 @@
+//! The flags and small habits that several commands have.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use clap::Args;
+use sealmq_client::Address;
+use sealmq_node::Site;
+use sealmq_wire::Micros;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+#[derive(Args)]
+pub struct SiteFlag {
+    /// The node's folder
+    #[arg(long, value_name = "DIR")]
+    pub site: PathBuf,
+}
+
+#[derive(Args)]
+pub struct IdentityFlags {
+    /// The identity's folder, from `sealmq device add` or `sealmq reader add`
+    #[arg(long, value_name = "DIR")]
+    pub identity: PathBuf,
+    /// The node's host, if it has moved
+    #[arg(long)]
+    host: Option<String>,
+    /// The node's TLS port, if it has moved
+    #[arg(short, long)]
+    port: Option<u16>,
+    /// The node's plain port: a device connects there in place of TLS, and a reader takes its
+    /// envelopes there in place of the port that the node announces
+    #[arg(long, value_name = "PORT")]
+    plain_port: Option<u16>,
+}
+
+impl SiteFlag {
+    pub fn open(&self) -> Result<Site> {
+        Site::open(&self.site)
+    }
+}
+
+impl IdentityFlags {
+    pub fn address(&self) -> Address {
+        Address { host: self.host.clone(), port: self.port, plain_port: self.plain_port }
+    }
+}
+
+/// Parses a positive number of seconds.
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| *seconds > 0.0 && *seconds <= 1e9);
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds above 0, such as 5 or 0.5")
+}
+
+/// A time as RFC 3339, in UTC.
+pub fn date(time: Micros) -> String {
+    // A sender chooses its times, and the format ends with the year 9999.
+    humantime::format_rfc3339_seconds(
+        SystemTime::UNIX_EPOCH + Duration::from_micros(time.min(253_402_300_799_000_000)),
+    )
+    .to_string()
+}
+
+/// A flag that the first SIGINT or SIGTERM sets. A second ends the process.
+pub fn interrupted() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::<AtomicBool>::default();
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, flag.clone())?;
+        signal_hook::flag::register(signal, flag.clone())?;
+    }
+    Ok(flag)
+}
+
+/// Prints a result as JSON, or as the text that `text` makes.
+pub fn print<T: serde::Serialize>(
+    value: &T,
+    json: bool,
+    text: impl FnOnce(&T) -> String,
+) -> Result<()> {
+    let text = if json { serde_json::to_string_pretty(value)? } else { text(value) };
+    Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
+}
+
+/// Lets this process open as many files as the system allows it.
+pub fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If this fails, running out of descriptors is reported where it happens.
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+}
+
+/// Makes a pipe hold 1 MB in place of 64 KB, so that each read or write moves a whole batch.
+pub fn widen_pipe(pipe: impl std::os::fd::AsFd) {
+    // It may not be a pipe at all.
+    #[cfg(target_os = "linux")]
+    rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20).ok();
+}

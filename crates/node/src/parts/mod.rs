@@ -1,0 +1,69 @@
+//! The processes that `sealmq up` runs.
+//!
+//! A part's standard input is a socket to the supervisor. On it come its settings, then its end of
+//! each new link between broker and vault. When that socket closes the part stops, so no part
+//! outlives the supervisor.
+
+mod broker;
+mod vault;
+
+use std::fmt;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+pub use broker::run_open;
+use sealmq_seal::Secret;
+use serde::{Deserialize, Serialize};
+use signal_hook::consts::SIGINT;
+
+use crate::{Settings, Site, channel};
+
+/// One of a node's processes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    /// Holds the keys.
+    Vault,
+    /// Faces the network.
+    Broker,
+}
+
+/// A part's first message. The settings are those that the node started with, so a file that was
+/// broken since cannot keep a part from restarting.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub settings: String,
+    pub root: Option<Secret>,
+}
+
+impl Part {
+    /// Both, in the order in which they start.
+    pub const ALL: [Self; 2] = [Self::Vault, Self::Broker];
+
+    /// Runs this part in this process, which must have no other thread yet.
+    pub fn run(self, site: &Site) -> Result<()> {
+        if self == Self::Vault {
+            crate::sandbox::hide_memory()?;
+        }
+        // Ctrl-C reaches every process of the terminal; the supervisor stops the parts in order.
+        signal_hook::flag::register(SIGINT, Arc::default())?;
+        let control = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+        control.local_addr().context("only `sealmq up` can start a part")?;
+        let Start { settings, root } = channel::receive(&control)?;
+        let settings = Settings::parse(&settings)?;
+        match self {
+            Self::Vault => vault::run(site, &settings, root.context("no root key came")?, &control),
+            Self::Broker => broker::run(site, &settings, control),
+        }
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Vault => "vault",
+            Self::Broker => "broker",
+        })
+    }
+}

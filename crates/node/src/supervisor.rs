@@ -1,0 +1,149 @@
+//! `sealmq up`: starts the vault and the broker, joins them, and restarts whichever dies.
+
+use std::io::Read;
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::parts::{Part, Start};
+use crate::{Settings, Site, channel, root_key, sandbox};
+
+/// A part that keeps dying is restarted after waits that double between these two.
+const RESTART_WAITS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(2));
+/// A part that has run this long counts as having recovered.
+const STABLE: Duration = Duration::from_secs(1);
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a command that was run on the stopped site may keep the node from starting.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
+
+enum Event {
+    Ready,
+    Ended(Part),
+    Restart(Part),
+    Stop,
+}
+
+struct Running {
+    child: Child,
+    control: UnixStream,
+    since: Instant,
+}
+
+struct Supervisor<'a> {
+    site: &'a Site,
+    program: &'a Path,
+    starts: [Start; 2],
+    running: [Option<Running>; 2],
+    events: Sender<Event>,
+}
+
+/// Runs the node until SIGTERM or SIGINT. Each part is `program part NAME --site DIR`, which must
+/// call [`Part::run`]. `ready` is called once, when the node first serves.
+pub fn supervise(site: &Site, program: &Path, ready: impl FnOnce(&Settings)) -> Result<()> {
+    sandbox::hide_memory()?;
+    let (text, settings) = site.read_settings()?;
+    let start = Instant::now();
+    let _claim = loop {
+        match site.try_claim()? {
+            Some(claim) => break claim,
+            None if start.elapsed() < CLAIM_PATIENCE => thread::sleep(RESTART_WAITS.0),
+            None => bail!(
+                "this site is already running\nhint: see `sealmq status --site {}`",
+                site.folder().display()
+            ),
+        }
+    };
+    site.make_folders()?;
+    let starts =
+        [Some(root_key::load(site)?), None].map(|root| Start { settings: text.clone(), root });
+    let (events, inbox) = mpsc::channel();
+    let (mut signals, on_signal) = (Signals::new([SIGTERM, SIGINT])?, events.clone());
+    thread::spawn(move || signals.forever().try_for_each(|_| on_signal.send(Event::Stop)));
+
+    let mut supervisor = Supervisor { site, program, starts, running: [None, None], events };
+    let (mut ready, mut waits) = (Some(ready), [RESTART_WAITS.0; 2]);
+    Part::ALL.into_iter().try_for_each(|part| supervisor.start(part))?;
+    for event in inbox {
+        match event {
+            // Only the broker says so, once it has heard from the vault.
+            Event::Ready => ready.take().map_or((), |ready| ready(&settings)),
+            Event::Ended(part) => {
+                let Some(mut running) = supervisor.running[part as usize].take() else { continue };
+                let status = running.child.wait()?;
+                if ready.is_some() && status.code().is_some() {
+                    bail!("the {part} could not start");
+                }
+                tracing::error!("the {part} ended ({status}); restarting it");
+                let wait = &mut waits[part as usize];
+                *wait = if running.since.elapsed() >= STABLE {
+                    RESTART_WAITS.0
+                } else {
+                    RESTART_WAITS.1.min(2 * *wait)
+                };
+                let (wait, events) = (*wait, supervisor.events.clone());
+                thread::spawn(move || {
+                    thread::sleep(wait);
+                    events.send(Event::Restart(part))
+                });
+            }
+            Event::Restart(part) => supervisor.start(part)?,
+            Event::Stop => break,
+        }
+    }
+    Ok(())
+}
+
+impl Supervisor<'_> {
+    fn start(&mut self, part: Part) -> Result<()> {
+        let (control, theirs) = UnixStream::pair()?;
+        let mut command = Command::new(self.program);
+        command.args(["part", &part.to_string(), "--site"]).arg(self.site.folder());
+        // The environment may hold a key store's credentials, which neither part needs.
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "SEALMQ_LOG"));
+        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn();
+        let child = child.with_context(|| format!("cannot run {}", self.program.display()))?;
+        drop(command);
+        let (mut watched, events) = (control.try_clone()?, self.events.clone());
+        thread::spawn(move || {
+            if watched.read_exact(&mut [0]).is_ok() {
+                events.send(Event::Ready)?;
+                drop(std::io::copy(&mut watched, &mut std::io::sink()));
+            }
+            events.send(Event::Ended(part))
+        });
+        // A part that has died already fails these writes, and its end is an event like any other.
+        drop(channel::send(&control, &self.starts[part as usize]));
+        self.running[part as usize] = Some(Running { child, control, since: Instant::now() });
+        if let [Some(vault), Some(broker)] = &self.running {
+            let (one, other) = UnixStream::pair()?;
+            drop(channel::send_socket(&vault.control, &one));
+            drop(channel::send_socket(&broker.control, &other));
+        }
+        Ok(())
+    }
+}
+
+/// The broker goes first, so that the vault can still answer what it was last given.
+impl Drop for Supervisor<'_> {
+    fn drop(&mut self) {
+        for Running { child, control, .. } in self.running.iter_mut().rev().flatten() {
+            drop(control.shutdown(Shutdown::Write));
+            let start = Instant::now();
+            while matches!(child.try_wait(), Ok(None)) {
+                if start.elapsed() > STOP_PATIENCE {
+                    drop(child.kill());
+                }
+                thread::sleep(Duration::from_millis(2));
+            }
+        }
+    }
+}
