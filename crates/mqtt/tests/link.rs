@@ -49,13 +49,17 @@ type Authority = CertifiedIssuer<'static, KeyPair>;
 fn authority() -> Authority {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+    CertifiedIssuer::self_signed(
+        params,
+        KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
+    )
+    .unwrap()
 }
 
 /// A client that expects `name`, a server called "ward", and the client's public key.
 fn tls_pair(ca: &Authority, client_ca: &Authority, name: &str) -> (Link, Link, Vec<u8>) {
     let issue = |ca: &Authority| {
-        let key = KeyPair::generate().unwrap();
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         let params = CertificateParams::new(["ward".to_owned()]).unwrap();
         (params.signed_by(&key, ca).unwrap(), key)
     };

@@ -1,0 +1,158 @@
+//! The vault's tables of who may do what, and what a change to them does to those connected.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use sealmq_mqtt::Reason;
+use sealmq_wire::access::{Access, Principal, Site};
+use sealmq_wire::topic::any_covers;
+
+use super::Core;
+use crate::state::Slot;
+use crate::state::connection::Phase;
+use crate::state::router::split_shared;
+use crate::{Action, ConnId, Transport};
+
+#[derive(Default)]
+pub(super) struct Directory {
+    pub site: Option<Site>,
+    by_name: HashMap<String, Arc<Principal>>,
+    by_key: HashMap<Vec<u8>, Arc<Principal>>,
+}
+
+impl Directory {
+    pub fn node(&self) -> &str {
+        self.site.as_ref().map_or("", |site| &site.node)
+    }
+
+    #[inline]
+    pub fn has_uplink(&self) -> bool {
+        self.site.as_ref().is_some_and(|site| site.uplink.is_some())
+    }
+
+    pub fn by_name(&self, name: &str) -> Option<&Arc<Principal>> {
+        self.by_name.get(name)
+    }
+
+    /// Says whether any principal that was already known has changed or gone.
+    fn update(&mut self, principals: Vec<Principal>, replace: bool) -> bool {
+        let mut changed = false;
+        if replace {
+            let kept: HashSet<&str> = principals.iter().map(|it| it.name.as_str()).collect();
+            let before = self.by_name.len();
+            self.by_name.retain(|name, _| kept.contains(name.as_str()));
+            self.by_key.retain(|_, principal| kept.contains(principal.name.as_str()));
+            changed = self.by_name.len() < before;
+        }
+        for principal in principals {
+            if self.by_name(&principal.name).is_some_and(|old| **old == principal) {
+                continue;
+            }
+            let principal = Arc::new(principal);
+            if let Some(old) = self.by_name.insert(principal.name.clone(), principal.clone()) {
+                changed = true;
+                if self.by_key.get(&old.tls_key).is_some_and(|holder| Arc::ptr_eq(holder, &old)) {
+                    self.by_key.remove(&old.tls_key);
+                }
+            }
+            self.by_key.insert(principal.tls_key.clone(), principal);
+        }
+        changed
+    }
+}
+
+impl Core {
+    /// Names the key that a TLS client proved: the uncompressed P-256 point in its certificate.
+    pub fn identify(&mut self, id: ConnId, public_key: &[u8]) {
+        let principal = self.directory.by_key.get(public_key).filter(|_| !public_key.is_empty());
+        if let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.phase == Phase::Opening) {
+            conn.principal = principal.cloned();
+        }
+    }
+
+    pub(super) fn apply_access(&mut self, access: Access) {
+        let was_ready = self.is_ready();
+        let changed = self.directory.update(access.principals, access.replace);
+        if let Some(site) = access.site.filter(|site| self.directory.site.as_ref() != Some(site)) {
+            self.apply_site(site);
+        }
+        let first = !was_ready && self.is_ready();
+        if changed || first {
+            // Sessions first, so that a removed principal's will is gone before its connection is.
+            for slot in self.sessions.slots() {
+                self.review_session(slot);
+            }
+            let held = self.conns.iter().filter(|conn| conn.principal.is_some());
+            for id in held.map(|conn| conn.id).collect::<Vec<_>>() {
+                self.review_connection(id);
+            }
+        }
+        if first {
+            self.begin_serving();
+        }
+    }
+
+    fn apply_site(&mut self, site: Site) {
+        self.agenda.actions.push_back(Action::Site(Box::new(site.clone())));
+        let trusted = |ca| site.client_cas.contains(ca);
+        if self.directory.site.as_ref().is_some_and(|old| !old.client_cas.iter().all(trusted)) {
+            // Which CA vouched for whom is not kept, so all show their certificates again.
+            let clients =
+                self.conns.iter().filter(|it| it.transport == Transport::Tls && it.peer.is_some());
+            self.agenda.doomed.extend(clients.map(|conn| (conn.id, Reason::ADMINISTRATIVE_ACTION)));
+        }
+        let old = self.directory.site.replace(site);
+        self.on_uplink_settings(old.and_then(|old| old.uplink));
+    }
+
+    fn review_session(&mut self, slot: Slot) {
+        let Some(session) =
+            self.sessions.get_mut(slot).filter(|_| slot != crate::state::session::BRIDGE)
+        else {
+            return;
+        };
+        let conn = session.conn;
+        let owner = session.header.owner.as_ref();
+        let principal =
+            owner.and_then(|(name, id)| self.directory.by_name(name).filter(|it| it.id == *id));
+        let Some(principal) = principal else {
+            (session.header.will, session.header.expiry) = (None, 0);
+            return match conn {
+                Some(id) => self.close(id, Reason::NOT_AUTHORIZED),
+                None => self.end_session(slot),
+            };
+        };
+        let lost = |filter: &&str| !any_covers(&principal.subscribe, split_shared(filter).1);
+        let filters = session.subscriptions.keys().map(|filter| &**filter);
+        let lost: Vec<String> = filters.filter(lost).map(String::from).collect();
+        if session
+            .header
+            .will
+            .take_if(|will| !any_covers(&principal.publish, &will.topic))
+            .is_some()
+        {
+            self.log_header(slot);
+        }
+        for filter in &lost {
+            self.unsubscribe(slot, filter);
+        }
+        // MQTT has no other way to tell a client that it has lost a subscription.
+        if let Some(id) = conn.filter(|_| !lost.is_empty()) {
+            self.close(id, Reason::NOT_AUTHORIZED);
+        }
+    }
+
+    fn review_connection(&mut self, id: ConnId) {
+        let Some(conn) = self.conns.get_mut(id) else { return };
+        let Some(old) = &conn.principal else { return };
+        let same_key = |new: &Principal| match conn.transport {
+            Transport::Tls => new.tls_key == old.tls_key,
+            Transport::Plain => new.login_key == old.login_key,
+        };
+        let current = self.directory.by_name(&old.name);
+        match current.filter(|new| (new.id, new.role) == (old.id, old.role) && same_key(new)) {
+            Some(new) => conn.principal = Some(new.clone()),
+            None => self.close(id, Reason::NOT_AUTHORIZED),
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! How connections and sessions end, and the wills that they leave.
+
+use std::mem;
+use std::time::Duration;
+
+use sealmq_mqtt::{ConnAck, Notice, Packet, Properties, PropertyList, QoS, Reason, Version};
+use sealmq_wire::access::Role;
+use sealmq_wire::topic::is_control;
+
+use super::Core;
+use super::admit::forwarded;
+use super::input::Fault;
+use super::timers::Timer;
+use super::vault::Purpose;
+use crate::state::connection::Phase;
+use crate::state::record::{Change, Event, Message};
+use crate::state::report::Quoted;
+use crate::state::session::Will;
+use crate::state::{Millis, Slot};
+use crate::{Action, ConnId};
+
+/// How long a closing connection has to take its last bytes.
+const LINGER: Millis = 1000;
+
+impl Core {
+    /// Reports that a connection has ended, and why. The reason is shown if it was the uplink.
+    pub fn closed(&mut self, now: Duration, id: ConnId, why: &str) {
+        self.set_clock(now);
+        let Some(conn) = self.conns.get_mut(id) else { return };
+        match conn.phase {
+            // What it sent before it left is still to be read.
+            _ if conn.paused => return conn.hung_up = true,
+            Phase::Dialled | Phase::Uplink => self.bridge.last_error = Some(why.into()),
+            _ => {}
+        }
+        self.forget(id);
+    }
+
+    /// Reports that a connection ended because its TLS or WebSocket layer refused the peer.
+    pub fn rejected(&mut self, now: Duration, id: ConnId, why: &str) {
+        self.set_clock(now);
+        if let Some(conn) = self.conns.get(id).filter(|conn| conn.peer.is_some()) {
+            let what = format_args!("a connection: {}", Quoted(why));
+            self.report.refuse(self.now, Some(conn), "handshake", what);
+        }
+        self.closed(now, id, why);
+    }
+
+    /// Counts and logs a fault, tells the peer what its version allows, and closes.
+    pub(super) fn fail(&mut self, id: ConnId, fault: &Fault) {
+        let conn = &self.conns[id];
+        let what = format_args!("a connection: {}", fault.detail);
+        self.report.refuse(self.now, Some(conn), fault.counter, what);
+        let unparsed = matches!(fault.counter, "bad_packet" | "packet_size")
+            && fault.reason != Reason::UNSUPPORTED_VERSION;
+        match conn.phase {
+            // 3.1.1 closes on a bad CONNECT with no answer [MQTT-3.1.4-1].
+            Phase::Opening if conn.version == Version::V311 && unparsed => {}
+            Phase::Opening => {
+                let properties = Properties::NONE;
+                let ack = ConnAck { session_present: false, reason: fault.reason, properties };
+                self.conns.send(id, &Packet::ConnAck(ack));
+            }
+            Phase::Dialled | Phase::Uplink => {
+                self.bridge.last_error = Some(fault.detail.to_string())
+            }
+            _ => {}
+        }
+        self.close(id, fault.reason);
+    }
+
+    /// Ends a connection from this side. What is already queued for it is still sent.
+    pub(super) fn close(&mut self, id: ConnId, reason: Reason) {
+        let conn = &self.conns[id];
+        let in_session = matches!(conn.phase, Phase::Client(_) | Phase::Uplink);
+        if in_session && conn.version == Version::V5 {
+            self.conns.send(id, &Packet::Disconnect(Notice::new(reason)));
+        }
+        self.hang_up(id);
+    }
+
+    pub(super) fn close_doomed(&mut self) {
+        while let Some((id, reason)) = self.agenda.doomed.pop() {
+            if self.conns.get(id).is_some() {
+                self.close(id, reason);
+            }
+        }
+    }
+
+    /// Ends a connection that the driver no longer has.
+    pub(super) fn forget(&mut self, id: ConnId) {
+        self.detach(id);
+        self.remove_conn(id);
+    }
+
+    /// Has the driver close a connection that is already detached.
+    pub(super) fn drop_conn(&mut self, id: ConnId) {
+        self.remove_conn(id);
+        self.agenda.actions.push_back(Action::Close(id));
+    }
+
+    pub(super) fn remove_conn(&mut self, id: ConnId) {
+        self.set_conn_timer(id, None);
+        self.conns.remove(id);
+    }
+
+    pub(super) fn on_disconnect(
+        &mut self,
+        id: ConnId,
+        slot: Slot,
+        notice: &Notice<'_>,
+    ) -> Result<(), Fault> {
+        let header = &mut self.sessions[slot].header;
+        match notice.properties.session_expiry() {
+            Some(1..) if header.expiry == 0 => {
+                return Err(Fault::protocol("DISCONNECT extends a session that was to end"));
+            }
+            Some(expiry) => header.expiry = expiry,
+            None => {}
+        }
+        if notice.reason == Reason::SUCCESS {
+            header.will = None; // [MQTT-3.14.4-3]
+        }
+        self.hang_up(id);
+        Ok(())
+    }
+
+    pub(super) fn on_session_timer(&mut self, slot: Slot) {
+        let session = &self.sessions[slot];
+        if session.expires().is_some_and(|at| at <= self.now) {
+            return self.end_session(slot);
+        }
+        if session.will_due().is_some_and(|at| at <= self.now) {
+            self.publish_will(slot);
+            self.log_header(slot);
+        }
+        self.set_session_timer(slot);
+    }
+
+    /// Ends a session that has no connection. A will that was waiting goes now.
+    pub(super) fn end_session(&mut self, slot: Slot) {
+        self.publish_will(slot);
+        if self.sessions[slot].logged {
+            self.journal.note(&Event::Session(self.sessions[slot].key, Change::Ended));
+            self.journal.commit();
+        }
+        self.remove_session(slot);
+    }
+
+    pub(super) fn remove_session(&mut self, slot: Slot) {
+        let session = self.sessions.remove(slot);
+        self.timers.replace(Timer::Session(slot), session.timer, None);
+        for filter in session.subscriptions.keys() {
+            self.router.remove(filter, slot);
+        }
+    }
+
+    /// Checks the will in a CONNECT as its publication would be checked.
+    pub(super) fn check_will(
+        &mut self,
+        id: ConnId,
+        will: &sealmq_mqtt::Will<'_>,
+    ) -> Result<Box<Will>, Fault> {
+        if !self.limits.fits(will.topic) {
+            let detail = "its will's topic is too long or too deep";
+            return Err(Fault::new(Reason::TOPIC_NAME_INVALID, "topic", detail));
+        }
+        let open = self.open.is_some();
+        let eligible =
+            open || self.conns[id].role() == Some(Role::Client) && !is_control(will.topic);
+        if !eligible || !self.may_publish(id, will.topic) {
+            let detail = format!("it may not leave a will on {}", Quoted(will.topic));
+            return Err(Fault::new(Reason::NOT_AUTHORIZED, "forbidden", detail));
+        }
+        let mut properties = PropertyList::default();
+        if open {
+            forwarded(will.properties, &mut properties)?;
+        }
+        let clears = will.retain && will.payload.is_empty();
+        let (stored, plaintext) = match will.payload.to_vec() {
+            payload if open || clears => (Some(payload), None),
+            payload => (None, Some((self.random(), payload))),
+        };
+        Ok(Box::new(Will {
+            topic: will.topic.into(),
+            stored,
+            plaintext,
+            properties: properties.as_properties().as_bytes().to_vec(),
+            qos: will.qos as u8,
+            retain: will.retain,
+            delay: will.properties.will_delay().unwrap_or(0),
+            expiry: will.properties.message_expiry(),
+        }))
+    }
+
+    /// Has the vault seal a copy of a new will, so that one can outlive a crash without its
+    /// plaintext being written.
+    pub(super) fn seal_will(&mut self, slot: Slot) {
+        let session = &self.sessions[slot];
+        let (Some(will), Some((_, device))) = (session.header.will.clone(), &session.header.owner)
+        else {
+            return;
+        };
+        if let Some((stream, plaintext)) = &will.plaintext {
+            let purpose = Purpose::Will(slot, *stream);
+            let message = will_message(&will, plaintext, self.now);
+            self.vault.attest(&message, (*device, *stream, 0), purpose, None);
+        }
+    }
+
+    fn publish_will(&mut self, slot: Slot) {
+        let session = &mut self.sessions[slot];
+        let Some(will) = session.header.will.take() else { return };
+        match (&will.plaintext, &will.stored, &session.header.owner) {
+            // Sealed afresh, it has the current key and time. The stream is that of the copy, so
+            // the two can never both be delivered.
+            (Some((stream, plaintext)), _, Some((_, device))) => {
+                let message = will_message(&will, plaintext, self.now);
+                self.vault.attest(&message, (*device, *stream, 0), Purpose::Reading, None);
+            }
+            (_, Some(stored), owner) => {
+                let message =
+                    Message { publisher: session.key, ..will_message(&will, stored, self.now) };
+                match owner {
+                    None => self.publish(&message),
+                    Some(_) if stored.is_empty() => self.clear_in_turn(&message, None),
+                    Some(_) => drop(self.publish_envelope(&message, None)),
+                }
+            }
+            (_, None, _) => {}
+        }
+    }
+
+    /// Ends a connection from this side, with no last word.
+    pub(super) fn hang_up(&mut self, id: ConnId) {
+        match self.conns[id].phase {
+            Phase::Closing => {}
+            Phase::Reserved(_) => self.forget(id),
+            _ => {
+                self.detach(id);
+                self.set_conn_timer(id, Some(self.now + LINGER));
+                self.conns.wake(id);
+            }
+        }
+    }
+
+    /// Parts a connection from whatever it served.
+    fn detach(&mut self, id: ConnId) {
+        let conn = &mut self.conns[id];
+        let phase = mem::replace(&mut conn.phase, Phase::Closing);
+        let lane = conn.extras.take().and_then(|extras| extras.lane);
+        (conn.paused, conn.partial) = (false, Vec::new());
+        conn.replies.clear();
+        if let Some(lane) = lane {
+            self.tickets.remove(&lane.ticket);
+            self.hang_up(lane.conn);
+        }
+        match phase {
+            Phase::Client(slot) => self.leave(slot),
+            Phase::Lane(reader) | Phase::Reserved(reader) => {
+                // Its reader must not come back here to close the lane again.
+                if let Some(lane) = self.conns[reader].extras.as_mut().and_then(|it| it.lane.take())
+                {
+                    self.tickets.remove(&lane.ticket);
+                    self.close(reader, Reason::UNSPECIFIED_ERROR);
+                }
+            }
+            Phase::Vault => self.on_vault_lost(),
+            Phase::Dialled | Phase::Uplink => self.on_uplink_lost(),
+            Phase::Opening | Phase::Closing => {}
+        }
+    }
+
+    fn leave(&mut self, slot: Slot) {
+        self.logged_in -= 1;
+        let session = &mut self.sessions[slot];
+        session.conn = None;
+        session.header.left = Some(self.now);
+        session.window.rewind();
+        // A clean stop has already saved the will, for the next start.
+        if !self.stopped {
+            if session.header.expiry > 0 {
+                self.log_header(slot);
+            }
+            self.on_session_timer(slot);
+        }
+    }
+}
+
+fn will_message<'a>(will: &'a Will, payload: &'a [u8], now: Millis) -> Message<'a> {
+    Message {
+        properties: Properties::from_bytes(&will.properties).unwrap_or_default(),
+        qos: QoS::from_level(will.qos).unwrap_or_default(),
+        retain: will.retain,
+        expiry: will.expiry,
+        ..Message::new(&will.topic, payload, now)
+    }
+}

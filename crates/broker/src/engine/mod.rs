@@ -1,0 +1,307 @@
+//! The broker's rules. Each file adds one concern to [`Core`].
+//!
+//! A message passes through `input` (framing), `admit` (rights), `vault` (resealing), `publish`
+//! (log and match) and `deliver`. Whoever cannot take it at once gets it later from `backlog`.
+
+mod access;
+mod admit;
+mod backlog;
+mod bridge;
+mod connect;
+mod deliver;
+mod input;
+mod lifecycle;
+mod persist;
+mod plain;
+mod publish;
+mod recover;
+mod replies;
+mod retention;
+mod subscribe;
+mod timers;
+mod vault;
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use bytes::Bytes;
+use foldhash::HashMap;
+use sealmq_mqtt::{PropertyList, Reason};
+use sealmq_store::Disk;
+use sealmq_wire::Micros;
+
+use self::timers::{Timer, Timers};
+use crate::state::connection::{Connections, Phase};
+use crate::state::journal::Journal;
+use crate::state::report::Report;
+use crate::state::retained::Retained;
+use crate::state::router::{Matches, Router};
+use crate::state::seen::Seen;
+use crate::state::session::Sessions;
+use crate::state::{Millis, Slot, millis};
+use crate::{Action, AlarmKind, ConnId, Error, Limits, Mode, Outbox, Settings, Status, Transport};
+
+/// So many connections beyond the limit are let in, to be told that the broker is full.
+const SPARE_CONNECTIONS: usize = 256;
+
+/// A broker with no sockets, threads or clocks.
+///
+/// Tell it what happened, then call [`poll`](Self::poll) until that gives `None`, and again at the
+/// [`deadline`](Self::deadline). Every `now` is a reading of one monotonic clock, from any origin.
+/// The same calls on the same disk always give the same actions.
+pub struct Core {
+    limits: Limits,
+    /// The denied filters in open mode, and `None` in sealed mode.
+    open: Option<Vec<String>>,
+    lane_port: Option<u16>,
+
+    now: Millis,
+    /// The broker's clock and the caller's, at one moment.
+    epoch: (Millis, Duration),
+    random: (hmac::Key, u64),
+
+    conns: Connections,
+    sessions: Sessions,
+    router: Router,
+    retained: Retained,
+    seen: Seen,
+    journal: Journal,
+    report: Report,
+    timers: Timers,
+    directory: access::Directory,
+    vault: vault::VaultLink,
+    bridge: bridge::Bridge,
+    quota: retention::Quota,
+    /// The reserved lane that each unspent ticket attaches.
+    tickets: HashMap<String, ConnId>,
+    logged_in: usize,
+
+    agenda: Agenda,
+    scratch: Scratch,
+    stopped: bool,
+}
+
+/// Work that is put off until the next poll, so that it is done once for a whole batch of input.
+#[derive(Default)]
+struct Agenda {
+    actions: VecDeque<Action>,
+    paused: VecDeque<ConnId>,
+    /// Connections with replies that wait for the vault or the disk.
+    waiting: Vec<ConnId>,
+    /// Whether any of those replies may have become due.
+    release: bool,
+    /// Sessions that may be able to take more from the log.
+    catch_up: VecDeque<Slot>,
+    /// Sessions whose progress is still to be logged.
+    moved: Vec<Slot>,
+    /// Connections to close, found at a point where closing is not safe.
+    doomed: Vec<(ConnId, Reason)>,
+}
+
+/// Buffers kept between messages, so that a message allocates nothing.
+#[derive(Default)]
+struct Scratch {
+    matches: Matches,
+    picks: Vec<u8>,
+    topic: String,
+    properties_in: PropertyList,
+    properties_out: PropertyList,
+    record: Vec<u8>,
+    /// The buffer that the current input lies in, if subscribers can share it.
+    input: Option<Bytes>,
+}
+
+impl Core {
+    /// Opens the log on `disk` and restores what it holds. With no disk, nothing is durable.
+    ///
+    /// `wall` is the only reading of the wall clock that a core ever takes; it tells how long the
+    /// broker was down. `seed` must be secret and fresh: challenges and tickets come from it.
+    pub fn open(
+        settings: Settings,
+        disk: Option<Arc<dyn Disk>>,
+        now: Duration,
+        wall: Micros,
+        seed: [u8; 32],
+    ) -> Result<Self, Error> {
+        settings.check()?;
+        let (journal, damage) = Journal::open(disk, &settings.retention).map_err(Error::disk)?;
+        let mut core = Self {
+            limits: settings.limits,
+            open: match settings.mode {
+                Mode::Open { deny } => Some(deny),
+                Mode::Sealed => None,
+            },
+            lane_port: settings.lane_port,
+            now: wall / 1000,
+            epoch: (0, now),
+            random: (hmac::Key::new(hmac::HMAC_SHA256, &seed), 0),
+            conns: Connections::default(),
+            sessions: Sessions::new(journal.is_durable()),
+            router: Router::new(),
+            retained: Retained::default(),
+            seen: Seen::default(),
+            journal,
+            report: Report::default(),
+            timers: Timers::default(),
+            directory: access::Directory::default(),
+            vault: vault::VaultLink::default(),
+            bridge: bridge::Bridge::default(),
+            quota: retention::Quota::default(),
+            tickets: HashMap::default(),
+            logged_in: 0,
+            agenda: Agenda::default(),
+            scratch: Scratch::default(),
+            stopped: false,
+        };
+        core.recover(damage)?;
+        core.epoch.0 = core.now;
+        if core.is_ready() {
+            core.begin_serving();
+        }
+        Ok(core)
+    }
+
+    /// Whether it serves clients. In sealed mode, that starts with the vault's first table.
+    pub fn is_ready(&self) -> bool {
+        self.open.is_some() || self.directory.site.is_some()
+    }
+
+    /// Takes a new connection, or gives `None` if the driver should close it at once.
+    pub fn accept(&mut self, now: Duration, transport: Transport, peer: IpAddr) -> Option<ConnId> {
+        self.set_clock(now);
+        if !self.is_ready() || self.stopped {
+            return None;
+        }
+        if self.conns.len() >= self.limits.connections.saturating_add(SPARE_CONNECTIONS) {
+            let what = format_args!("a connection from {peer}: the limit is reached");
+            self.report.refuse(self.now, None, "connections", what);
+            return None;
+        }
+        let id = self.conns.insert(Phase::Opening, transport, self.now);
+        self.conns[id].peer = Some(peer);
+        self.set_conn_timer(id, Some(self.now + millis(self.limits.login_time)));
+        Some(id)
+    }
+
+    /// Gives back the outbox of an [`Action::Send`], once it is written or its connection is gone.
+    pub fn sent(&mut self, id: ConnId, outbox: Outbox) {
+        self.conns.sent(id, outbox);
+        if let Some(slot) = self.session_of(id) {
+            self.plan_catch_up(slot);
+        }
+    }
+
+    /// The next thing for the driver to do.
+    pub fn poll(&mut self, now: Duration) -> Option<Action> {
+        self.set_clock(now);
+        while self.agenda.actions.is_empty() {
+            if !self.stopped {
+                self.fire_timers();
+                self.resume_publishers();
+                self.release_replies();
+                self.close_doomed();
+                self.catch_up();
+                self.flush_vault();
+            }
+            self.hand_over_output();
+            if !self.stopped {
+                self.persist();
+                self.apply_retention();
+            }
+            if !self.has_work() {
+                break;
+            }
+        }
+        self.agenda.actions.pop_front()
+    }
+
+    /// When to [`poll`](Self::poll) if nothing happens first. A time that has come means at once.
+    pub fn deadline(&self) -> Option<Duration> {
+        let busy = self.has_work() || !self.agenda.actions.is_empty();
+        let at = if busy { self.now } else { self.timers.next().filter(|_| !self.stopped)? };
+        Some(self.epoch.1 + Duration::from_millis(at.saturating_sub(self.epoch.0)))
+    }
+
+    /// Counts, alarms and the state of the bridge.
+    pub fn status(&mut self, now: Duration) -> Status {
+        self.set_clock(now);
+        let uplink = self.uplink_status();
+        Status {
+            ready: self.is_ready(),
+            vault_attached: self.vault.conn.is_some(),
+            connections: self.logged_in,
+            sessions: self.sessions.len(),
+            retained: self.retained.len(),
+            paused: self.conns.iter().filter(|conn| conn.paused).count(),
+            log_bytes: self.journal.size(),
+            counters: self.report.counters.clone(),
+            uplink,
+            alarms: self.report.alarms(self.now),
+        }
+    }
+
+    /// Reports whether the certificates of the latest [`Action::Site`] could be used.
+    pub fn site_applied(&mut self, outcome: Result<(), String>) {
+        let kind = AlarmKind::BadCertificate;
+        match outcome {
+            Ok(()) => self.report.clear(self.now, kind),
+            Err(problem) => self.report.condition(self.now, kind, problem),
+        }
+    }
+
+    fn set_clock(&mut self, now: Duration) {
+        self.now = self.now.max(self.epoch.0 + millis(now.saturating_sub(self.epoch.1)));
+    }
+
+    /// Starts what had to wait until messages could be routed.
+    fn begin_serving(&mut self) {
+        for slot in self.sessions.slots() {
+            self.set_session_timer(slot);
+        }
+        self.timers.set_earliest(Timer::Retention, self.now);
+    }
+
+    /// Whether another round of [`poll`](Self::poll) would do anything.
+    fn has_work(&self) -> bool {
+        let Agenda { paused, release, catch_up, doomed, .. } = &self.agenda;
+        let pending = *release || !catch_up.is_empty() || !doomed.is_empty();
+        let resumable = !paused.is_empty() && !self.is_pressed();
+        self.conns.has_ready()
+            || !self.stopped
+                && (pending
+                    || resumable
+                    || self.can_flush_vault()
+                    || self.can_sync()
+                    || self.quota.due)
+    }
+
+    fn hand_over_output(&mut self) {
+        while let Some((id, outbox)) = self.conns.next_ready() {
+            match outbox {
+                Some(outbox) => self.agenda.actions.push_back(Action::Send(id, outbox)),
+                None if self.conns[id].phase == Phase::Closing => self.drop_conn(id),
+                None => {}
+            }
+        }
+    }
+
+    /// The session whose messages go out on a connection.
+    fn session_of(&self, id: ConnId) -> Option<Slot> {
+        match self.conns.get(id)?.phase {
+            Phase::Client(slot) => Some(slot),
+            Phase::Uplink => Some(crate::state::session::BRIDGE),
+            Phase::Lane(reader) => self.session_of(reader),
+            _ => None,
+        }
+    }
+
+    /// Up to 32 unpredictable bytes.
+    fn random<const N: usize>(&mut self) -> [u8; N] {
+        self.random.1 += 1;
+        let block = hmac::sign(&self.random.0, &self.random.1.to_be_bytes());
+        std::array::from_fn(|index| block.as_ref()[index])
+    }
+}

@@ -1,0 +1,181 @@
+//! An admitted message: drop it if it is a duplicate, log it, and find who gets it.
+
+use std::mem;
+
+use sealmq_mqtt::{QoS, Reason};
+use sealmq_store::Position;
+use sealmq_wire::envelope::{ChannelEnvelope, Flags};
+use sealmq_wire::topic::is_control;
+use sealmq_wire::{Refusal, control};
+
+use super::Core;
+use super::deliver::{Grant, Parcel};
+use super::replies::Sender;
+use super::vault::Purpose;
+use crate::state::record::{Message, pick};
+use crate::state::router::Matches;
+use crate::state::session::BRIDGE;
+use crate::{AlarmKind, ConnId};
+
+/// Where a control message came from, which is the one place that it does not go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    Client,
+    Vault,
+    Parent,
+}
+
+impl Core {
+    /// Publishes a channel envelope, from this node's vault or from the node on connection `via`.
+    pub(super) fn publish_envelope(
+        &mut self,
+        message: &Message<'_>,
+        via: Option<ConnId>,
+    ) -> Result<(), Refusal> {
+        let header = ChannelEnvelope::parse(message.payload)?.header;
+        let child = via.and_then(|id| self.conns[id].principal.as_ref());
+        if child.is_some_and(|child| !child.speaks_for.contains(&header.gateway)) {
+            return Err(Refusal::Forbidden);
+        }
+        let up = self.directory.has_uplink() && (via.is_none() || child.is_some());
+        if !self.seen.insert(&header, self.journal.log.end()) {
+            self.report.counters.duplicates += 1;
+            return Ok(());
+        }
+        // The envelope's flags are authenticated and the packet's are not. A message that will get
+        // a receipt is therefore stored, whatever QoS it arrived at.
+        let least =
+            if header.flags.has(Flags::BEST_EFFORT) { QoS::AtMostOnce } else { QoS::AtLeastOnce };
+        let (qos, retain) = (message.qos.max(least), header.flags.has(Flags::RETAIN));
+        self.publish(&Message { qos, retain, up, sealed: true, ..*message });
+        Ok(())
+    }
+
+    /// Sends a control message wherever its topic says, and sees that its sender is answered.
+    pub(super) fn publish_control(
+        &mut self,
+        message: Message<'_>,
+        source: Source,
+        sender: Option<Sender>,
+    ) {
+        let Some(site) = &self.directory.site else { return };
+        let route = control::route(message.topic, &site.node, &site.descendants);
+        let up = route.up && source != Source::Parent && site.uplink.is_some();
+        if route.publish {
+            self.publish(&Message { up, ..message });
+        }
+        // The uplink is never paused, so its unacknowledged messages are what could pile up.
+        let shed =
+            source == Source::Parent && message.qos == QoS::AtMostOnce && self.vault.is_behind();
+        if route.vault && shed {
+            self.report.counters.dropped_qos0 += 1;
+        } else if route.vault && source != Source::Vault {
+            let sender = sender.map(|sender| self.postpone(sender));
+            self.vault.submit(&message, &[], Purpose::Request, sender);
+        } else if let Some(sender) = sender {
+            self.answer(sender, Reason::SUCCESS);
+        }
+    }
+
+    /// Logs a message if anything will need it later, and offers it to each subscriber.
+    pub(super) fn publish(&mut self, message: &Message<'_>) {
+        let mut matches = mem::take(&mut self.scratch.matches);
+        let mut picks = mem::take(&mut self.scratch.picks);
+        self.router.resolve(message.topic, &mut matches);
+        picks.clear();
+        for &group in &matches.groups {
+            picks.extend(self.pick_member(group));
+        }
+        let kept = message.retain && self.may_retain(message);
+        let message = Message { kept, picks: &picks, ..*message };
+        let position = self.journal.log.end();
+        self.narrow(&mut matches, &message, position);
+
+        let awaited = || message.up || matches.targets.iter().any(|it| it.qos != QoS::AtMostOnce);
+        if message.retain
+            || message.qos != QoS::AtMostOnce && (self.journal.is_durable() || awaited())
+        {
+            self.journal.append(&message);
+            self.journal.commit();
+            self.report.counters.stored += u64::from(!is_control(message.topic));
+        }
+        self.fan_out(&message, position, &matches);
+        (self.scratch.matches, self.scratch.picks) = (matches, picks);
+    }
+
+    /// Applies a message to the retained values and to every session that is owed it.
+    #[inline]
+    pub(super) fn fan_out(&mut self, message: &Message<'_>, position: Position, matches: &Matches) {
+        if message.retain {
+            self.retained.update(message, position);
+        }
+        let receivers = matches.targets.len() + usize::from(message.up);
+        let mut parcel = Parcel::new(message, position, receivers);
+        for targets in matches.targets.chunk_by(|a, b| a.slot == b.slot) {
+            self.offer(targets[0].slot, Grant::of(message, targets), &mut parcel);
+        }
+        if message.up {
+            self.offer(BRIDGE, Grant::upward(message), &mut parcel);
+        }
+    }
+
+    /// Puts in `matches` the subscriptions that are owed the logged message at `position`.
+    pub(super) fn rematch(
+        &mut self,
+        matches: &mut Matches,
+        message: &Message<'_>,
+        position: Position,
+    ) {
+        self.router.resolve(message.topic, matches);
+        self.narrow(matches, message, position);
+    }
+
+    /// Adds the chosen members of shared subscriptions, and takes out who is not owed the message.
+    #[inline]
+    fn narrow(&self, matches: &mut Matches, message: &Message<'_>, position: Position) {
+        if !message.picks.is_empty() {
+            for group in matches.groups.iter().map(|&key| &self.router.groups[key]) {
+                let chosen = |slot| message.has_pick(pick(self.sessions[slot].key, group.tag));
+                matches.targets.extend(group.members.iter().filter(|member| chosen(member.slot)));
+            }
+            matches.targets.sort_by_key(|target| target.slot);
+        }
+        matches.targets.retain(|target| {
+            let own = target.no_local && self.sessions[target.slot].key == message.publisher;
+            target.since <= position && !own
+        });
+    }
+
+    /// Members take turns. One that is away or behind is passed over while another is not.
+    fn pick_member(&mut self, key: usize) -> impl Iterator<Item = u8> + use<> {
+        let group = &mut self.router.groups[key];
+        let count = group.members.len();
+        let session = |index: usize| &self.sessions[group.members[index].slot];
+        let turns = || (0..count).map(|step| (group.turn + step) % count);
+        let connected = || turns().filter(|&index| session(index).conn.is_some());
+        let idle = connected().find(|&index| session(index).backlog.is_none());
+        let index = idle.or_else(|| connected().next()).unwrap_or(group.turn % count);
+        let chosen = pick(session(index).key, group.tag);
+        group.turn = index + 1;
+        chosen.into_iter()
+    }
+
+    fn may_retain(&mut self, message: &Message<'_>) -> bool {
+        if message.payload.is_empty() {
+            return false; // [MQTT-3.3.1-6]
+        }
+        let old = self.retained.get(message.topic).map(|old| u64::from(old.size));
+        let bytes = self.retained.bytes() - old.unwrap_or(0) + message.size() as u64;
+        let fits = (old.is_some() || self.retained.len() < self.limits.retained_values)
+            && bytes <= self.journal.max_bytes / 2;
+        // Readers' keys are retained control messages, and must not be crowded out.
+        if fits || self.open.is_none() && is_control(message.topic) {
+            return true;
+        }
+        self.report.counters.not_retained += 1;
+        let problem = "a value was delivered but not retained, because retained values are at \
+                       their limit; clear some, or raise the limits";
+        self.report.event(self.now, AlarmKind::RetainedFull, problem.into());
+        false
+    }
+}
