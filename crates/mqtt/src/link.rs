@@ -1,7 +1,7 @@
 //! A non-blocking TCP connection, with or without TLS.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
 
 use mio::event::{Event, Source};
@@ -165,7 +165,15 @@ impl Link {
     }
 
     /// Tells a TLS peer that the close is deliberate, if the socket has room, and closes.
-    pub fn close(mut self, scratch: &mut Scratch) {
+    pub fn close(self, scratch: &mut Scratch) {
+        drop(self.finish(scratch));
+    }
+
+    /// Like [`close`](Self::close), but only stops sending, and gives the socket.
+    ///
+    /// Dropping a socket that the peer still writes to resets the connection, which can destroy
+    /// the last bytes sent. Keeping it for a moment lets the peer read them.
+    pub fn finish(mut self, scratch: &mut Scratch) -> TcpStream {
         if let (Ok(true), Some(tls)) = (self.flush(scratch), &mut self.tls) {
             scratch.cipher.clear();
             if tls.encrypt(Outgoing::Close, &mut scratch.cipher).is_ok() {
@@ -173,6 +181,8 @@ impl Link {
                 let _ = tls.send(&self.stream, scratch.cipher.as_slice());
             }
         }
+        let _ = self.stream.shutdown(Shutdown::Write);
+        self.stream
     }
 
     /// Whether the TLS handshake is still going on.

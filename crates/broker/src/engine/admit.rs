@@ -83,6 +83,9 @@ impl Core {
         let session = &mut self.sessions[slot];
         let Publish { topic, payload, qos, retain, properties, .. } = *publish;
         let sender = Sender { conn: id, slot, key: session.key, id: publish.id, qos, reply: None };
+        if !self.limits.fits(topic) {
+            return self.refuse_topic(sender);
+        }
         if qos == QoS::ExactlyOnce {
             // A repeat is answered as the first was, and not delivered again [MQTT-4.3.3-10].
             match session.incoming.get(&publish.id) {
@@ -181,10 +184,6 @@ impl Core {
 
     #[inline]
     fn check_limits(&mut self, id: ConnId, slot: Slot, publish: &Publish<'_>) -> Result<(), Fault> {
-        if !self.limits.fits(publish.topic) {
-            let detail = "a topic is too long or too deep";
-            return Err(Fault::new(Reason::TOPIC_NAME_INVALID, "topic", detail));
-        }
         let conn = &mut self.conns[id];
         conn.unacked += u32::from(publish.qos != QoS::AtMostOnce);
         if conn.version == Version::V5 && conn.unacked > self.limits.in_flight.into() {
@@ -202,6 +201,19 @@ impl Core {
                 return Err(Fault::new(Reason::RATE_TOO_HIGH, "rate", "it publishes too fast"));
             }
         }
+        Ok(())
+    }
+
+    /// Only the message is refused where it can be: a bridge would bring it again for ever.
+    #[cold]
+    fn refuse_topic(&mut self, sender: Sender) -> Result<(), Fault> {
+        let detail = "a topic is too long or too deep";
+        if sender.qos == QoS::AtMostOnce {
+            return Err(Fault::new(Reason::TOPIC_NAME_INVALID, "topic", detail));
+        }
+        let conn = Some(&self.conns[sender.conn]);
+        self.report.refuse(self.now, conn, "topic", format_args!("a message: {detail}"));
+        self.answer(sender, Reason::TOPIC_NAME_INVALID);
         Ok(())
     }
 

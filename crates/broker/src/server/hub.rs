@@ -1,11 +1,13 @@
 //! What a server's threads share, and how any of them carries out the core's actions.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
+use mio::net::TcpStream;
 use mio::{Poll, Registry, Token, Waker};
 use parking_lot::{Condvar, Mutex};
 use sealmq_mqtt::rustls::ServerConfig;
@@ -20,6 +22,9 @@ pub(super) const KEEPER: usize = 0;
 pub(super) const WAKER: Token = Token(usize::MAX);
 /// After this many rounds of writing, a thread goes back to its own work and the keeper takes over.
 const ROUNDS: usize = 4;
+/// So many closed sockets are kept this long, so that their peers can read why they were closed.
+const LINGERING: usize = 128;
+const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) struct Hub {
     pub state: Mutex<State>,
@@ -29,6 +34,8 @@ pub(super) struct Hub {
     workers: Vec<(Registry, Waker)>,
     jobs: Sender<Option<SyncJob>>,
     dials: Sender<Option<Box<Dial>>>,
+    /// Closed sockets, and when to drop each.
+    lingering: Mutex<VecDeque<(Duration, TcpStream)>>,
     started: Instant,
     ready: AtomicBool,
     ending: AtomicBool,
@@ -89,6 +96,7 @@ impl Hub {
             workers: polls.iter().map(handles).collect::<io::Result<_>>()?,
             jobs,
             dials,
+            lingering: Mutex::default(),
             started: Instant::now(),
             ready,
             ending: AtomicBool::new(false),
@@ -141,6 +149,27 @@ impl Hub {
         &self.workers[socket.worker].0
     }
 
+    /// Closes a socket whose peer may still be writing.
+    pub fn close_gently(&self, socket: &Socket, scratch: &mut Scratch) {
+        let Some(mut stream) = socket.close(scratch) else { return };
+        if self.registry(socket).deregister(&mut stream).is_ok() && !self.is_ending() {
+            let mut lingering = self.lingering.lock();
+            lingering.push_back((self.now() + LINGER, stream));
+            match lingering.len() {
+                1 => self.wake(KEEPER),
+                ..=LINGERING => {}
+                _ => drop(lingering.pop_front()),
+            }
+        }
+    }
+
+    /// Drops the closed sockets that have had their time, and says when the next will have.
+    pub fn drop_lingering(&self) -> Option<Duration> {
+        let mut lingering = self.lingering.lock();
+        while lingering.pop_front_if(|(until, _)| *until <= self.now()).is_some() {}
+        lingering.front().map(|(until, _)| *until)
+    }
+
     /// Tells every thread to finish. The first error is the one that is kept.
     pub fn end(&self, result: Result<(), Error>) {
         let mut state = self.state.lock();
@@ -149,6 +178,7 @@ impl Hub {
         }
         drop(state);
         self.ending.store(true, Ordering::Release);
+        self.lingering.lock().clear();
         (0..self.workers.len()).for_each(|worker| self.wake(worker));
         // A thread that has already finished needs no telling.
         let _ = (self.jobs.send(None), self.dials.send(None));
@@ -185,7 +215,7 @@ impl State {
 
     pub fn close_sockets(&mut self) {
         let scratch = &mut Scratch::default();
-        self.sockets.drain(..).flatten().for_each(|socket| socket.close(scratch));
+        self.sockets.drain(..).flatten().for_each(|socket| drop(socket.close(scratch)));
     }
 
     fn socket(&self, id: ConnId) -> Option<Arc<Socket>> {
@@ -250,7 +280,7 @@ impl Turn {
                     let done = socket.send(hub.registry(&socket), &mut self.scratch, outbox);
                     self.written.extend(done.map(|outbox| (socket.id, outbox)));
                 }
-                Task::Close(socket) => socket.close(&mut self.scratch),
+                Task::Close(socket) => hub.close_gently(&socket, &mut self.scratch),
                 Task::Resume(socket) => socket.rearm(hub.registry(&socket)),
                 // These threads are gone only once the broker is ending, and `stop` syncs by itself.
                 Task::Sync(job) => drop(hub.jobs.send(Some(job))),

@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use mio::event::{Event, Source};
-use mio::net::UnixStream;
+use mio::net::{TcpStream, UnixStream};
 use mio::{Interest, Registry, Token};
 use parking_lot::Mutex;
 use sealmq_mqtt::{Buffer, Flow, Link, Scratch};
@@ -171,16 +171,15 @@ impl Socket {
         news
     }
 
-    pub fn close(&self, scratch: &mut Scratch) {
-        let io = self.io.lock().take();
-        if let Some(Io { stream: Stream::Net { mut link, web, .. }, .. }) = io {
-            if let Some(mut web) = web {
-                web.say_goodbye();
-                // The connection is ending either way.
-                let _ = link.write(scratch, web.output.as_slice());
-            }
-            link.close(scratch);
+    /// Stops sending, and gives the TCP socket to drop now or later.
+    pub fn close(&self, scratch: &mut Scratch) -> Option<TcpStream> {
+        let Stream::Net { mut link, web, .. } = self.io.lock().take()?.stream else { return None };
+        if let Some(mut web) = web {
+            web.say_goodbye();
+            // The connection is ending either way.
+            let _ = link.write(scratch, web.output.as_slice());
         }
+        Some(link.finish(scratch))
     }
 
     fn token(&self) -> Token {

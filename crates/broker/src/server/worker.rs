@@ -141,7 +141,8 @@ impl Worker {
             return Some(Duration::ZERO);
         }
         let accepts = self.listeners.iter().filter_map(|it| it.due).filter(|_| self.hub.is_ready());
-        accepts.chain(deadline).min().map(|at| at.saturating_sub(self.hub.now()))
+        let lingering = (self.index == KEEPER).then(|| self.hub.drop_lingering()).flatten();
+        accepts.chain(deadline).chain(lingering).min().map(|at| at.saturating_sub(self.hub.now()))
     }
 
     fn on_event(&mut self, event: &Event) {
@@ -199,10 +200,14 @@ impl Worker {
             Some(Ending::Closed(why)) => state.core.closed(now, id, why),
             Some(Ending::Rejected(why)) => state.core.rejected(now, id, why),
         }
-        let ended = news.ending.and_then(|_| state.remove(id));
+        if news.ending.is_some() {
+            state.remove(id);
+        }
         drop(state);
-        if let Some(socket) = ended {
-            socket.close(&mut self.turn.scratch);
+        match news.ending {
+            None => {}
+            Some(Ending::Closed(_)) => drop(socket.close(&mut self.turn.scratch)),
+            Some(Ending::Rejected(_)) => hub.close_gently(&socket, &mut self.turn.scratch),
         }
         self.unflushed += self.input.len();
         if self.unflushed >= BATCH {
