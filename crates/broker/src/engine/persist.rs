@@ -93,7 +93,7 @@ impl Core {
         }
     }
 
-    /// Progress is written but not synced: losing it only repeats QoS 1 messages.
+    /// Nobody waits for progress to be synced: losing it only repeats QoS 1 messages.
     pub(super) fn log_progress(&mut self) {
         if self.journal.failure.is_some() {
             return self.timers.set_earliest(Timer::Progress, self.now + PROGRESS_EVERY);
@@ -104,15 +104,11 @@ impl Core {
             let change = progress(session, self.journal.log.start());
             self.log_change(slot, change);
         }
-        if let Err(error) = self.journal.log.write() {
-            self.on_disk_trouble(&error);
-        }
+        self.journal.commit();
     }
 
     pub(super) fn can_sync(&self) -> bool {
-        let journal = &self.journal;
-        let wanted = journal.wanted > journal.log.synced() || journal.checkpoint_due;
-        wanted && !journal.syncing && !journal.resting
+        self.journal.wants_sync() && !self.journal.syncing && !self.journal.resting
     }
 
     pub(super) fn persist(&mut self) {

@@ -10,7 +10,7 @@ use sealmq_store::Position;
 use sealmq_wire::envelope::{AttestedHeader, Flags, Origin, StreamId};
 use sealmq_wire::link::{self, OpenFrame, Output, Verdict};
 use sealmq_wire::topic::is_control;
-use sealmq_wire::{FormatError, MemberId};
+use sealmq_wire::{FormatError, MemberId, control};
 
 use super::Core;
 use super::input::Fault;
@@ -116,6 +116,14 @@ impl VaultLink {
     pub fn wait_in_line(&mut self, purpose: Purpose, sender: Option<Sender>) {
         let qos = sender.map_or(QoS::AtLeastOnce, |sender| sender.qos);
         self.line.push_back(Item { purpose, sender, qos, expiry: None });
+    }
+
+    /// Whether the vault is publishing a will that was only to be sealed. It publishes the copies
+    /// for a per-reader channel itself, just before the item's verdict.
+    fn is_early_will(&self, topic: &str) -> bool {
+        let kind = || control::inbox_subject(topic)?.split('/').next();
+        self.line.front().is_some_and(|item| matches!(item.purpose, Purpose::Will(..)))
+            && kind() == Some(control::subject::DATA)
     }
 
     fn end_frame(&mut self) {
@@ -247,6 +255,7 @@ impl Core {
             };
             match Output::take(&mut items)? {
                 Output::Verdict(verdict) => self.on_verdict(verdict)?,
+                Output::Publish { topic, .. } if self.vault.is_early_will(topic) => {}
                 Output::Publish { topic, payload, retain, expiry } => {
                     let (qos, expiry) = (QoS::AtLeastOnce, Some(expiry).filter(|it| *it > 0));
                     let message = Message { qos, retain, expiry, ..control(topic, payload)? };

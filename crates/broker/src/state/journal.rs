@@ -123,8 +123,17 @@ impl Journal {
     /// Whether publishers should wait for the disk.
     #[inline]
     pub fn is_behind(&self) -> bool {
-        self.is_durable()
-            && (self.failure.is_some() || self.log.end() - self.log.synced() > MAX_UNSYNCED)
+        self.failure.is_some() || self.has_much_unsynced()
+    }
+
+    /// Whether there is a reason to sync. Records that nobody waits for are one once they pile up.
+    pub fn wants_sync(&self) -> bool {
+        self.wanted > self.log.synced() || self.checkpoint_due || self.has_much_unsynced()
+    }
+
+    #[inline]
+    fn has_much_unsynced(&self) -> bool {
+        self.is_durable() && self.log.end() - self.log.synced() > MAX_UNSYNCED
     }
 
     /// Whether the current segment is large or old enough to be closed.
@@ -147,7 +156,8 @@ impl Journal {
         self.cursors.clear();
         self.log.remove_before(end)?;
         while self.filled.pop_front_if(|(filled, _)| *filled <= end).is_some() {}
-        Ok(())
+        // Otherwise a power cut could bring back an older segment, and with it a gap.
+        self.disk.as_ref().map_or(Ok(()), |disk| disk.sync())
     }
 
     /// Copies into `body` the first intact record at or after `from`.

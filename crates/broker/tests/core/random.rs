@@ -147,6 +147,57 @@ fn qos_2_is_exactly_once_and_in_order_across_power_cuts() {
     }
 }
 
+/// A device that resends whatever has no receipt, with segments coming and going beneath it.
+#[test]
+fn a_receipt_means_stored_once_whatever_fails() {
+    for seed in 0..30 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let retention = Retention { max_bytes: 64 << 10, ..Retention::default() };
+        let mut rig = Rig::node("ward", Settings { retention, ..sealed_settings() }, false);
+        let (mut bed, mut nurse) = (rig.login("bed"), rig.nurse());
+        rig.subscribe(bed, "_sealmq/ward/to/bed/receipt", Q0);
+        rig.publish(bed, message("ward/kept", &reading(u32::MAX, "!kept"), Q0));
+        rig.take(bed);
+        let (mut confirmed, mut sent, mut received) = (0, 0, Vec::new());
+        while confirmed < 1500 {
+            rig.hold_syncs = random.u8(..3) == 0;
+            rig.vault().asleep = random.u8(..5) == 0;
+            rig.disk.as_ref().unwrap().set_full(random.u8(..30) == 0);
+            if rig.paused.is_empty() && sent < confirmed + 20 {
+                rig.publish(bed, message("ward/ecg", &reading(sent, &sent.to_string()), Q0));
+                sent += 1;
+            }
+            rig.wait_ms(random.u64(..100));
+            confirmed += rig.take(bed).len() as u32;
+            for text in if random.bool() { rig.drain_opened(nurse) } else { Vec::new() } {
+                // A reader discards what it has seen, as QoS 1 requires of it.
+                if text != "!kept" && text.parse::<usize>().unwrap() >= received.len() {
+                    received.push(text);
+                }
+            }
+            if random.u8(..50) == 0 {
+                rig.disk.as_ref().unwrap().set_full(false);
+                rig.cut_power(random.u64(..));
+                (bed, nurse, sent) = (rig.login("bed"), rig.login("nurse"), confirmed);
+            }
+        }
+        assert!(
+            received.len() > 1450 && received == numbers(0..received.len() as u32),
+            "seed {seed}"
+        );
+        rig.disk.as_ref().unwrap().set_full(false);
+        rig.cut_power(seed);
+        let (bed, fresh) = (rig.login("bed"), rig.dial_as("nurse", Connect::new(V5, "fresh")));
+        for sequence in 0..confirmed {
+            rig.publish(bed, message("ward/ecg", &reading(sequence, "again"), Q0));
+        }
+        assert_eq!(rig.status().counters.duplicates, u64::from(confirmed), "seed {seed}");
+        rig.take(fresh);
+        rig.subscribe(fresh, "ward/kept", Q1);
+        assert_eq!(rig.drain_opened(fresh), ["!kept"], "seed {seed}");
+    }
+}
+
 /// One of each packet that a client sends.
 fn conversation() -> Vec<u8> {
     let properties = list(&[
