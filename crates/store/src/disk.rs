@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// One flat folder. Changes to its names are durable only after [`Disk::sync`].
 pub trait Disk: Send + Sync {
@@ -12,6 +12,10 @@ pub trait Disk: Send + Sync {
     fn list(&self) -> io::Result<Vec<String>>;
     /// Opens a file that exists, to read and write.
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    /// Opens a file that is only to be appended to.
+    fn open_to_append(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.open(name)
+    }
     /// Makes an empty file, replacing any of that name.
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
     /// Renames a file, replacing any called `to`.
@@ -38,7 +42,10 @@ pub trait File: Send + Sync {
 
 /// A real folder. It and its files are for their owner alone.
 #[derive(Debug, Clone)]
-pub struct Folder(PathBuf);
+pub struct Folder {
+    path: PathBuf,
+    direct: bool,
+}
 
 /// Reads a whole file, or gives `None` if there is none.
 pub fn read_whole(disk: &dyn Disk, name: &str) -> io::Result<Option<Vec<u8>>> {
@@ -70,29 +77,44 @@ impl Folder {
             DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
             parent.sync()?;
         }
-        Ok(Self(path))
+        Ok(Self { path, direct: false })
+    }
+
+    /// Has a log here bypass the system's cache, where the file system allows. That takes far less
+    /// CPU time, but what has not been synced then dies with the process.
+    #[must_use]
+    pub fn direct(self) -> Self {
+        Self { direct: true, ..self }
     }
 
     /// Where it is.
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     fn file(&self, name: &str, create: bool) -> io::Result<Arc<dyn File>> {
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(create).truncate(create).mode(0o600);
-        Ok(Arc::new(options.open(self.0.join(name))?))
+        Ok(Arc::new(options.open(self.path.join(name))?))
     }
 }
 
 impl Disk for Folder {
     fn list(&self) -> io::Result<Vec<String>> {
         let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
-        fs::read_dir(&self.0)?.map(|entry| entry.map(name)).collect()
+        fs::read_dir(&self.path)?.map(|entry| entry.map(name)).collect()
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
         self.file(name, false)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn open_to_append(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        match self.direct.then(|| crate::direct::Direct::open(&self.path.join(name))) {
+            Some(Ok(file)) => Ok(Arc::new(file)),
+            _ => self.open(name),
+        }
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
@@ -100,15 +122,15 @@ impl Disk for Folder {
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.0.join(from), self.0.join(to))
+        fs::rename(self.path.join(from), self.path.join(to))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.0.join(name))
+        fs::remove_file(self.path.join(name))
     }
 
     fn sync(&self) -> io::Result<()> {
-        fs::File::open(&self.0)?.sync_all()
+        fs::File::open(&self.path)?.sync_all()
     }
 }
 
@@ -132,4 +154,8 @@ impl File for fs::File {
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
     }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

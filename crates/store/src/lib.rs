@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 mod cursor;
+#[cfg(target_os = "linux")]
+mod direct;
 mod disk;
 mod log;
 mod record;

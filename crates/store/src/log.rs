@@ -18,7 +18,8 @@ const KEPT_BUFFER: usize = 1 << 20;
 /// A log, open for appending.
 ///
 /// A record moves through three stages: [`append`](Self::append) puts it in memory, where cursors
-/// already see it; [`write`](Self::write) hands it to the system, so that it survives SIGKILL; a
+/// already see it; [`write`](Self::write) hands it to the system, so that it survives SIGKILL
+/// (unless the folder is [`direct`](crate::Folder::direct)); a
 /// [`SyncJob`] makes it survive a power cut.
 pub struct Log {
     pub(crate) disk: Arc<dyn Disk>,
@@ -115,6 +116,9 @@ impl Log {
     /// each with a summary of those before. After an error the current segment stays in use.
     pub fn roll(&mut self) -> io::Result<()> {
         self.sync()?;
+        // Padding and reserved space go, so that the segment ends where the next one starts.
+        self.file.truncate(self.written - self.active().start)?;
+        self.file.sync()?;
         let (segment, file) = recover::create(&*self.disk, self.written)?;
         self.segments.push_back(segment);
         (self.file, self.written, self.synced) = (file, segment.end, segment.end);

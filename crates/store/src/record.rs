@@ -11,6 +11,8 @@ pub const MAX_RECORD: usize = 64 << 20;
 /// The bytes that a record adds to its body.
 pub const RECORD_OVERHEAD: usize = 16;
 
+/// A segment that was written in whole blocks may end in fewer than this many zeroes.
+pub(crate) const BLOCK: usize = 4096;
 /// Opens each segment. The last byte is the format's version.
 pub(crate) const MAGIC: [u8; 8] = *b"sealmqL\x01";
 

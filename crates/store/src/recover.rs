@@ -7,7 +7,7 @@ use std::{fmt, io};
 use crate::cursor::Window;
 use crate::disk::{Disk, File, replace_whole};
 use crate::log::{Position, Segment};
-use crate::record::{MAGIC, RECORD_OVERHEAD};
+use crate::record::{BLOCK, MAGIC, RECORD_OVERHEAD};
 
 /// A tail that was not intact when the log was opened.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,10 +54,10 @@ pub(crate) fn open(disk: &dyn Disk) -> io::Result<Opened> {
         (Some(segment), Some(file)) if segment.end - segment.start >= MAGIC.len() as u64 => {
             let end = intact_end(&*file, segment)?;
             let damage = (end < segment.end).then(|| set_aside(disk, &*file, segment, end));
-            let damage = damage.transpose()?;
+            let damage = damage.transpose()?.flatten();
             // A process that was killed may have written without syncing.
             file.sync()?;
-            (Segment { end, ..segment }, file, damage)
+            (Segment { end, ..segment }, disk.open_to_append(&file_name(segment.start))?, damage)
         }
         (empty, _) => {
             let (segment, file) = create(disk, empty.map_or(0, |segment| segment.start))?;
@@ -71,7 +71,7 @@ pub(crate) fn open(disk: &dyn Disk) -> io::Result<Opened> {
 pub(crate) fn create(disk: &dyn Disk, start: Position) -> io::Result<(Segment, Arc<dyn File>)> {
     let name = file_name(start);
     replace_whole(disk, &name, &MAGIC)?;
-    Ok((Segment { start, end: start + MAGIC.len() as u64 }, disk.open(&name)?))
+    Ok((Segment { start, end: start + MAGIC.len() as u64 }, disk.open_to_append(&name)?))
 }
 
 pub(crate) fn file_name(start: Position) -> String {
@@ -109,17 +109,22 @@ fn intact_end(file: &dyn File, segment: Segment) -> io::Result<Position> {
     Ok(holes.front().copied().unwrap_or(end))
 }
 
+/// Cuts the segment at `end`, and keeps what follows unless it is only a block's padding.
 fn set_aside(
     disk: &dyn Disk,
     file: &dyn File,
     segment: Segment,
     end: Position,
-) -> io::Result<Damage> {
+) -> io::Result<Option<Damage>> {
     let mut tail = vec![0; (segment.end - end) as usize];
     file.read_at(&mut tail, end - segment.start)?;
+    let in_blocks = (segment.end - segment.start).is_multiple_of(BLOCK as u64);
+    if in_blocks && tail.len() < BLOCK && tail.iter().all(|byte| *byte == 0) {
+        return file.truncate(end - segment.start).map(|()| None);
+    }
     let name = format!("{end:020}.damaged");
     // A full disk is a common cause of a torn tail, and must not keep the log from opening.
     let saved_as = replace_whole(disk, &name, &tail).is_ok().then_some(name);
     file.truncate(end - segment.start)?;
-    Ok(Damage { position: end, bytes: tail.len() as u64, saved_as })
+    Ok(Some(Damage { position: end, bytes: tail.len() as u64, saved_as }))
 }

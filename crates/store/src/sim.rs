@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use crate::disk::{Disk, File};
+use crate::disk::{Disk, File, lock};
 
 /// What a disk writes whole or not at all.
 const SECTOR: usize = 512;
@@ -149,8 +149,4 @@ impl File for SimFile {
         *clean = live.len();
         Ok(())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

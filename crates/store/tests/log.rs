@@ -38,6 +38,29 @@ fn records_cross_segments_and_restarts_on_a_real_disk() {
 }
 
 #[test]
+fn a_direct_log_reads_back_from_memory_and_from_disk_and_its_padding_is_no_damage() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = Arc::new(Folder::open(folder.path()).unwrap().direct());
+    let (mut random, mut model) = (fastrand::Rng::with_seed(1), Vec::new());
+    for _ in 0..4 {
+        let (mut log, damage) = Log::open(disk.clone()).unwrap();
+        assert_eq!(damage, None);
+        for step in 1..=120 {
+            let len = if random.u8(..30) == 0 { 1 << 20 } else { 5000 };
+            model.push(vec![random.u8(..); random.usize(1..len)]);
+            log.append(&[&model[model.len() - 1]]);
+            match random.u8(..50) {
+                0 => log.roll().unwrap(),
+                1..25 => log.sync().unwrap(),
+                _ => log.write().unwrap(),
+            }
+            assert!(step % 30 > 0 || read_all(&log) == (model.clone(), 0));
+        }
+        log.sync().unwrap();
+    }
+}
+
+#[test]
 fn a_zero_filled_tail_is_set_aside() {
     let disk = SimDisk::default();
     let mut log = open(&disk);

@@ -222,7 +222,7 @@ fn spawn(
 
 fn open_folder(path: &Path) -> Result<(Arc<dyn Disk>, File), Error> {
     let open = || {
-        let folder = Folder::open(path)?;
+        let folder = Folder::open(path)?.direct();
         let lock = File::open(path)?;
         match lock.try_lock() {
             Ok(()) => Ok((Arc::new(folder) as Arc<dyn Disk>, lock)),
