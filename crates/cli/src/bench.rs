@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use sealmq_lab::pipeline;
+use sealmq_lab::{brokers, pipeline};
 
 use crate::shared;
 
@@ -19,12 +19,19 @@ pub struct Bench {
     /// How long each measurement runs
     #[arg(long, default_value = "3", value_parser = shared::seconds)]
     seconds: Duration,
+    /// For broker and fanout: only this broker, or the rows whose names start so; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    only: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Name {
     /// Device to cloud reader, beside the HECS4MQTT paper's pipeline
     Pipeline,
+    /// Small messages, many devices and memory, beside the brokers that are on PATH
+    Broker,
+    /// Large messages to ten readers, beside the brokers that are on PATH
+    Fanout,
 }
 
 impl Bench {
@@ -35,6 +42,17 @@ impl Bench {
         shared::raise_file_limit();
         let program = std::env::current_exe()?;
         match self.name {
+            Name::Broker => shared::print(
+                &brokers::broker(&program, self.seconds, &self.only)?,
+                self.json,
+                ToString::to_string,
+            ),
+            Name::Fanout => shared::print(
+                &brokers::fanout(&program, self.seconds, &self.only)?,
+                self.json,
+                ToString::to_string,
+            ),
+            _ if !self.only.is_empty() => bail!("--only is for `bench broker` and `bench fanout`"),
             Name::Pipeline => shared::print(
                 &pipeline::run(&program, self.seconds)?,
                 self.json,

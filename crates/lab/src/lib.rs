@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod brokers;
 pub mod measure;
 pub mod pipeline;
 pub mod rig;

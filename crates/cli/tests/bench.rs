@@ -1,0 +1,66 @@
+//! The broker benchmarks run, and lose nothing. How fast they run is not judged here.
+
+mod common;
+
+use std::path::Path;
+
+use common::*;
+use serde_json::{Value, json};
+
+#[test]
+fn broker_reports_the_rows_that_were_asked_for() {
+    let report = bench("broker --only sealmq,sealed,plain-100,workers-open,memory-pub");
+    let expected = json!([
+        ["sealed", "sealmq sealed, TLS"],
+        ["plain-100", "sealmq open"],
+        ["memory-pub", "sealmq sealed, TLS"],
+        ["workers-open", "sealmq open"],
+        ["workers-open", "sealmq open, 2 workers"],
+    ]);
+    assert_eq!(sound_results(&report), expected);
+}
+
+#[test]
+fn fanout_runs_on_the_lane_and_on_tls_and_is_ranked_against_a_peer() {
+    let report = bench("fanout --only 100kb --only sealmq --only mosquitto");
+    let mut expected = vec![["100kb", "sealmq sealed, lane"], ["100kb", "sealmq sealed, TLS"]];
+    let has_peer = !report["absent"].as_array().unwrap().contains(&json!("mosquitto"));
+    expected.extend(has_peer.then_some(["100kb", "mosquitto"]));
+    assert_eq!(sound_results(&report), json!(expected));
+    assert_eq!(report["rows"][0]["results"][0]["ratio"].is_f64(), has_peer);
+}
+
+#[test]
+fn the_table_names_the_peers_that_are_absent() {
+    let mut command = sealmq(Path::new("."), "bench broker --seconds 0.1 --only untuned-single");
+    let table = stdout(command.env("PATH", "").output().unwrap());
+    for part in ["CPU µs", "sealmq open", "not run: mosquitto, flashmq, rumqttd, nats-server."] {
+        assert!(table.contains(part), "{table}");
+    }
+}
+
+#[test]
+fn an_unknown_name_is_answered_with_the_choices() {
+    let error = fail(Path::new("."), "bench fanout --only 7mb");
+    assert!(error.contains("7mb") && error.contains("3mb, sealmq, mosquitto"), "{error}");
+}
+
+fn bench(words: &str) -> Value {
+    let printed = run(Path::new("."), &format!("bench {words} --seconds 0.1 --json"));
+    serde_json::from_str(&printed).unwrap()
+}
+
+/// Each result's row and broker, once it is known to have figures and no losses.
+fn sound_results(report: &Value) -> Value {
+    let mut names = Vec::new();
+    for row in report["rows"].as_array().unwrap() {
+        for result in row["results"].as_array().unwrap() {
+            assert!(result["exact"] == true && result["lost"] == 0, "{result}");
+            assert!(result["delivered"].as_u64() > Some(0), "{result}");
+            let figures = result["figures"].as_object().unwrap();
+            assert!(!figures.is_empty() && figures.values().all(Value::is_f64), "{result}");
+            names.push(json!([row["name"], result["broker"]]));
+        }
+    }
+    names.into()
+}
