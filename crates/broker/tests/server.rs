@@ -208,7 +208,7 @@ impl Authority {
         let uplink = parent.map(|parent| Uplink {
             host: parent.ip().to_string(),
             port: parent.port(),
-            ca: self.0.der().to_vec(),
+            cas: vec![self.0.der().to_vec()],
             certificate: own.certificate.clone(),
             downlink: vec![control::everything_for(node)],
         });
@@ -217,6 +217,7 @@ impl Authority {
             descendants: Vec::new(),
             tls_key: TlsKey(own.key.clone()),
             certificate: own.certificate.clone(),
+            listener: None,
             client_cas: vec![self.0.der().to_vec()],
             uplink,
         };

@@ -1,10 +1,12 @@
 //! `bench`.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use sealmq_lab::{brokers, pipeline};
+use sealmq_lab::{brokers, fleet, pipeline, suites};
+use serde::Serialize;
 
 use crate::shared;
 
@@ -32,6 +34,10 @@ enum Name {
     Broker,
     /// Large messages to ten readers, beside the brokers that are on PATH
     Fanout,
+    /// Sealing with each suite and with `auto`, from 2 B to 1 MB
+    Suites,
+    /// Enrolling and revoking 500 beds, and a node with 100,000 devices
+    Fleet,
 }
 
 impl Bench {
@@ -42,22 +48,16 @@ impl Bench {
         shared::raise_file_limit();
         let program = std::env::current_exe()?;
         match self.name {
-            Name::Broker => shared::print(
-                &brokers::broker(&program, self.seconds, &self.only)?,
-                self.json,
-                ToString::to_string,
-            ),
-            Name::Fanout => shared::print(
-                &brokers::fanout(&program, self.seconds, &self.only)?,
-                self.json,
-                ToString::to_string,
-            ),
+            Name::Broker => self.print(&brokers::broker(&program, self.seconds, &self.only)?),
+            Name::Fanout => self.print(&brokers::fanout(&program, self.seconds, &self.only)?),
             _ if !self.only.is_empty() => bail!("--only is for `bench broker` and `bench fanout`"),
-            Name::Pipeline => shared::print(
-                &pipeline::run(&program, self.seconds)?,
-                self.json,
-                ToString::to_string,
-            ),
+            Name::Pipeline => self.print(&pipeline::run(&program, self.seconds)?),
+            Name::Suites => self.print(&suites::run(self.seconds)),
+            Name::Fleet => self.print(&fleet::run(&program)?),
         }
+    }
+
+    fn print(&self, report: &(impl Serialize + Display)) -> Result<()> {
+        shared::print(report, self.json, ToString::to_string)
     }
 }

@@ -28,6 +28,18 @@ pub enum Device {
 }
 
 #[derive(Subcommand)]
+pub enum Client {
+    /// Add one, and write its PEM files
+    Add {
+        #[command(flatten)]
+        add: Add,
+        /// Its certificate from a CA under [tls] in the settings, in place of a new one
+        #[arg(long, value_name = "FILE")]
+        cert: Option<PathBuf>,
+    },
+}
+
+#[derive(Subcommand)]
 pub enum Other {
     /// Add one, and write what it needs to connect
     Add(Add),
@@ -116,7 +128,10 @@ pub fn suites(text: &str) -> Result<Vec<Suite>, UnknownSuite> {
 impl Device {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Add { add, suites, psk } => add.run(Role::Device, suites.chosen(), psk),
+            Self::Add { add, suites, psk } => add.run(Role::Device, |new| {
+                (new.member.suites, new.preshared) = (suites.chosen(), psk);
+                Ok(())
+            }),
             Self::Import(import) => import.run(),
         }
     }
@@ -125,22 +140,30 @@ impl Device {
 impl Other {
     pub fn run(self, role: Role) -> Result<()> {
         let Self::Add(add) = self;
-        add.run(role, Vec::new(), false)
+        add.run(role, |_| Ok(()))
+    }
+}
+
+impl Client {
+    pub fn run(self) -> Result<()> {
+        let Self::Add { add, cert } = self;
+        add.run(Role::Client, |new| cert.map_or(Ok(()), |path| new.certified_by(&path)))
     }
 }
 
 impl Add {
-    fn run(self, role: Role, suites: Vec<Suite>, preshared: bool) -> Result<()> {
-        let (site, member) = (
-            self.site.open()?,
-            NewMember { suites, ..NewMember::new(&self.name, role, &self.topic) },
-        );
-        site.add(vec![Newcomer { member, preshared, out: self.out.clone() }])?;
+    fn run(self, role: Role, adjust: impl FnOnce(&mut Newcomer) -> Result<()>) -> Result<()> {
+        let (site, member) = (self.site.open()?, NewMember::new(&self.name, role, &self.topic));
+        let mut newcomer = Newcomer { member, preshared: false, out: self.out.clone() };
+        adjust(&mut newcomer)?;
+        let own = newcomer.member.keys.is_some();
+        site.add(vec![newcomer])?;
         let (out, node) = (self.out.display(), site.settings()?.vault);
         let next = match role {
             Role::Device => format!("sealmq pub --identity {out} -t TOPIC -m TEXT"),
             Role::Reader => format!("sealmq sub --identity {out} -t FILTER"),
             Role::Gateway => format!("sealmq init --site DIR --join {out}"),
+            _ if own => format!("connect with its own certificate and key, trusting {out}/ca.pem"),
             _ => format!(
                 "mosquitto_pub -h {} -p {} --cafile {out}/ca.pem --cert {out}/cert.pem --key {out}/key.pem -t TOPIC -m TEXT",
                 node.host, node.port

@@ -50,7 +50,7 @@ enum Command {
     Gateway(identities::Other),
     /// Add an unmodified MQTT client, which publishes plaintext over TLS
     #[command(subcommand)]
-    Client(identities::Other),
+    Client(identities::Client),
     /// List the site's identities
     List(status::List),
     /// Show one identity
@@ -113,7 +113,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Device(device) => device.run(),
         Command::Reader(other) => other.run(Role::Reader),
         Command::Gateway(other) => other.run(Role::Gateway),
-        Command::Client(other) => other.run(Role::Client),
+        Command::Client(client) => client.run(),
         Command::List(list) => list.run(),
         Command::Show(show) => show.run(),
         Command::Change(change) => change.run(),

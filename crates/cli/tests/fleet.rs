@@ -40,7 +40,7 @@ fn rotation_under_load_loses_nothing_and_a_reader_that_was_away_opens_its_whole_
                 let running = (0u32..).take_while(|_| !stop.load(Ordering::Relaxed));
                 let count = running
                     .inspect(|_| thread::sleep(Duration::from_micros(500)))
-                    .map(|index| device.publish(TOPIC, &index.to_be_bytes()).unwrap())
+                    .inspect(|index| _ = device.publish(TOPIC, &index.to_be_bytes()).unwrap())
                     .count();
                 device.flush(PATIENCE).map(|()| count as u32).unwrap()
             })

@@ -133,7 +133,7 @@ fn no_payload_or_key_is_on_a_link_in_a_broker_s_files_or_in_its_memory() {
         let address = Address { port: Some(ward_tls.port), plain_port, host: None };
         let device =
             Device::open_with(&device, DeviceOptions { address, ..Default::default() }).unwrap();
-        origins.extend((0..50).map(|_| device.publish(TOPIC, READING).unwrap()).last());
+        origins.extend(device.publish_all([(TOPIC, READING); 50], Default::default()).unwrap());
         device.flush(PATIENCE).unwrap();
     }
     sub.stdout.as_mut().unwrap().read_exact(&mut vec![0; 100 * (READING.len() + 1)]).unwrap();

@@ -72,11 +72,11 @@ pub(crate) struct Backoff {
 }
 
 pub(crate) fn tls(
-    home: &Home,
+    cas: &[Vec<u8>],
     certificate: &[u8],
     key: &CertificateKey,
 ) -> Result<Arc<ClientConfig>, Error> {
-    sealmq_mqtt::tls::client_config(&[&home.ca], &[certificate], &key.to_pkcs8().0)
+    sealmq_mqtt::tls::client_config(cas, &[certificate], &key.to_pkcs8().0)
         .map_err(|_| Error::Corrupt("certificate", sealmq_wire::FormatError::Malformed))
 }
 

@@ -72,7 +72,11 @@ impl Enrolment {
         if start.wall >= self.token.expires {
             return Err(Error::TokenSpent(name.clone()));
         }
-        let tls = connection::tls(home, &self.token.certificate, &self.token.secret.tls_key())?;
+        let tls = connection::tls(
+            &self.token.cas,
+            &self.token.certificate,
+            &self.token.secret.tls_key(),
+        )?;
         let target = Target::new(home, address, Some(tls));
         let (mut network, mut backoff) = (Network::new()?, Backoff::default());
         loop {

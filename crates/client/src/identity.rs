@@ -114,8 +114,8 @@ impl Identity {
 
     /// A TLS configuration that presents its certificate and accepts only its node's.
     pub fn tls(&self) -> Result<Arc<ClientConfig>, Error> {
-        let Credentials { membership, keyring, card, .. } = &self.credentials;
-        connection::tls(&membership.home, &card.certificate, &keyring.tls())
+        let Credentials { keyring, card, .. } = &self.credentials;
+        connection::tls(&card.cas, &card.certificate, &keyring.tls())
     }
 
     pub(crate) fn folder(&self) -> Option<&Path> {

@@ -43,7 +43,7 @@ mod identity;
 mod reader;
 
 pub use connection::Address;
-pub use device::{Calibration, Delivery, Device, DeviceOptions, DeviceStatus};
+pub use device::{Calibration, Choice, Delivery, Device, DeviceOptions, DeviceStatus};
 pub use error::Error;
 pub use identity::{Credentials, Identity};
 pub use reader::{Event, Gap, Message, Notice, Reader, ReaderCounters, ReaderOptions};

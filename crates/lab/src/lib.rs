@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 pub mod brokers;
+pub mod fleet;
 pub mod measure;
 pub mod pipeline;
 pub mod rig;
+pub mod suites;

@@ -12,8 +12,8 @@ use rustls::pki_types::ServerName;
 use rustls::server::UnbufferedServerConnection;
 use rustls::{ClientConfig, CommonState, ServerConfig};
 
+use crate::Buffer;
 use crate::records::{Outgoing, Records, Stop};
-use crate::{Buffer, tls};
 
 /// The most that one system call reads, or encrypts and writes. A batch this size stays in L2.
 const BATCH: usize = 256 * 1024;
@@ -195,10 +195,10 @@ impl Link {
         self.tls.as_ref().map(|tls| tls.records.state())
     }
 
-    /// The SubjectPublicKeyInfo, in DER, of the peer's certificate, once the handshake has proved it.
-    pub fn peer_public_key(&self) -> Option<Vec<u8>> {
+    /// The peer's certificate, in DER, once the handshake has proved it.
+    pub fn peer_certificate(&self) -> Option<&[u8]> {
         let state = self.tls_state().filter(|state| !state.is_handshaking())?;
-        tls::public_key_info(state.peer_certificates()?.first()?)
+        Some(state.peer_certificates()?.first()?)
     }
 
     /// The peer's address. It fails until the TCP connection is made.

@@ -3,6 +3,7 @@
 //! Sessions are never resumed, so every connection is checked against the CAs trusted at the time.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
@@ -11,6 +12,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier};
 use rustls::version::TLS13;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+/// What precedes the point in the SubjectPublicKeyInfo of a P-256 key (RFC 5480).
+const P256_PREFIX: &[u8] =
+    b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00";
 
 /// Why a configuration could not be built.
 #[derive(Debug, thiserror::Error)]
@@ -19,12 +26,12 @@ pub enum ConfigError {
     #[error("the trusted CA certificates are unusable: {0}; give at least one, in DER")]
     Roots(String),
     /// The key or the chain does not parse, or they do not belong together.
-    #[error("the TLS key and certificate are unusable: {0}; give a PKCS#8 key and its own chain")]
+    #[error("the TLS key and certificate are unusable: {0}; give a key and its own chain")]
     Identity(rustls::Error),
 }
 
 /// A server that presents `chain` (its own certificate first) and demands a client certificate
-/// issued by one of `roots`. Everything is DER, and `key` is PKCS#8.
+/// issued by one of `roots`. Everything is DER.
 pub fn server_config(
     roots: &[impl AsRef<[u8]>],
     chain: &[impl AsRef<[u8]>],
@@ -47,7 +54,7 @@ pub fn server_config(
 }
 
 /// A client that presents `chain` (its own certificate first) and accepts servers issued by one of
-/// `roots`. Everything is DER, and `key` is PKCS#8.
+/// `roots`. Everything is DER.
 pub fn client_config(
     roots: &[impl AsRef<[u8]>],
     chain: &[impl AsRef<[u8]>],
@@ -70,6 +77,16 @@ pub fn public_key_info(certificate: &[u8]) -> Option<Vec<u8>> {
     Some(parsed.subject_public_key_info().to_vec())
 }
 
+/// The P-256 key of a certificate in DER, as an uncompressed point, and when it expires.
+pub fn holder(certificate: &[u8]) -> Option<(Vec<u8>, SystemTime)> {
+    let point = public_key_info(certificate)?.strip_prefix(P256_PREFIX)?.to_vec();
+    let parsed = Certificate::from_der(certificate).ok()?;
+    Some((
+        point,
+        SystemTime::UNIX_EPOCH + parsed.tbs_certificate().validity().not_after.to_unix_duration(),
+    ))
+}
+
 /// The cipher suites and key exchanges of the profile, for building other configurations.
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider {
@@ -83,7 +100,8 @@ pub fn provider() -> Arc<CryptoProvider> {
     })
 }
 
-fn trust(roots: &[impl AsRef<[u8]>]) -> Result<Arc<RootCertStore>, ConfigError> {
+/// A store of these CA certificates, in DER.
+pub fn trust(roots: &[impl AsRef<[u8]>]) -> Result<Arc<RootCertStore>, ConfigError> {
     if roots.is_empty() {
         return Err(ConfigError::Roots("there are none".into()));
     }
@@ -98,6 +116,8 @@ fn certificates(ders: &[impl AsRef<[u8]>]) -> Vec<CertificateDer<'static>> {
     ders.iter().map(|der| der.as_ref().to_vec().into()).collect()
 }
 
-fn private_key(pkcs8: &[u8]) -> PrivateKeyDer<'static> {
-    PrivatePkcs8KeyDer::from(pkcs8.to_vec()).into()
+fn private_key(der: &[u8]) -> PrivateKeyDer<'static> {
+    // What is none of the three kinds is refused, with a reason, when it is loaded as PKCS#8.
+    PrivateKeyDer::try_from(der.to_vec())
+        .unwrap_or_else(|_| PrivatePkcs8KeyDer::from(der.to_vec()).into())
 }

@@ -15,7 +15,7 @@ fn tls_carries_a_large_vectored_write_and_names_the_client() {
     let (client, server, key) = tls_pair(&ca, &ca, "ward");
     let mut links = [client, server];
     assert!(carry(&mut links).unwrap() == parts().concat());
-    assert_eq!(links[1].peer_public_key(), Some(key));
+    assert_eq!(links[1].peer_certificate().and_then(tls::public_key_info), Some(key));
     let group = links[0].tls_state().unwrap().negotiated_key_exchange_group();
     assert_eq!(group.unwrap().name(), NamedGroup::X25519MLKEM768);
 }
@@ -25,7 +25,7 @@ fn plain_carries_a_large_vectored_write() {
     let (a, b) = sockets();
     let mut links = [Link::plain(a).unwrap(), Link::plain(b).unwrap()];
     assert!(carry(&mut links).unwrap() == parts().concat());
-    assert_eq!(links[1].peer_public_key(), None);
+    assert_eq!(links[1].peer_certificate(), None);
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn a_client_from_another_ca_is_refused() {
     let (client, server, _) = tls_pair(&authority(), &authority(), "ward");
     let mut links = [client, server];
     assert_eq!(carry(&mut links).unwrap_err().kind(), io::ErrorKind::InvalidData);
-    assert_eq!(links[1].peer_public_key(), None);
+    assert_eq!(links[1].peer_certificate(), None);
 }
 
 #[test]

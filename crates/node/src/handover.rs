@@ -4,6 +4,9 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::thread;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use pem::Pem;
@@ -19,6 +22,8 @@ use sealmq_wire::versioned;
 
 use crate::Site;
 
+/// Each folder is synced three times. The disk commits those of many threads together.
+const WRITERS: usize = 16;
 const JOIN_LABEL: &str = "SEALMQ GATEWAY TOKEN";
 
 /// An identity to add, and where to put what it needs.
@@ -45,12 +50,40 @@ impl Site {
         let Answer::Added(issued) = self.admin(&Command::Add(members))? else {
             bail!("the vault gave no tokens")
         };
-        for ((newcomer, keyring), issued) in newcomers.iter().zip(keyrings).zip(issued) {
+        let work = Mutex::new(newcomers.iter().zip(keyrings).zip(issued));
+        let next = || work.lock().ok()?.next();
+        let write_some = || {
+            std::iter::from_fn(next).try_for_each(|((newcomer, keyring), issued)| {
             write(newcomer, keyring, issued).map_err(|error| {
                 let (name, out) = (&newcomer.member.name, newcomer.out.display());
-                anyhow!("{name} was added, but {out} cannot be written: {error:#}\nhint: revoke it and any after it, and add them again")
-            })?;
-        }
+                anyhow!("{name} was added, but {out} cannot be written: {error:#}\nhint: revoke those that have no folder, and add them again")
+            })
+        })
+        };
+        thread::scope(|scope| {
+            let writers: Vec<_> =
+                (0..WRITERS.min(newcomers.len())).map(|_| scope.spawn(write_some)).collect();
+            writers.into_iter().try_for_each(|writer| {
+                writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
+        })
+    }
+}
+
+impl Newcomer {
+    /// Has a client use the certificate in this PEM file, from another CA, in place of a new one.
+    pub fn certified_by(&mut self, path: &Path) -> Result<()> {
+        let holder = sealmq_mqtt::tls::holder(&crate::tls_files::certificates(path)?[0]);
+        let (tls, expires) = holder.with_context(|| {
+            format!(
+                "{} is not for a P-256 key\nhint: have the CA certify an ECDSA P-256 key",
+                path.display()
+            )
+        })?;
+        // A client signs nothing but its handshake, so nobody keeps the other half of this.
+        let signing = Keyring::generate(&mut OsRandom).signing().public();
+        self.member.keys = Some(PublicKeys { signing, tls, wrapping: Vec::new() });
+        self.member.certified_until = Some(expires.duration_since(UNIX_EPOCH)?.as_micros() as u64);
         Ok(())
     }
 }
@@ -90,7 +123,7 @@ fn check_vacant(out: &Path, role: Role) -> Result<()> {
 /// Makes the keys of an identity that cannot enrol by itself.
 fn make_keys(newcomer: &mut Newcomer) -> Option<Keyring> {
     let member = &mut newcomer.member;
-    let keyring = (newcomer.preshared || member.role == Role::Client)
+    let keyring = (newcomer.preshared || member.role == Role::Client && member.keys.is_none())
         .then(|| Keyring::generate(&mut OsRandom))?;
     member.keys = Some(PublicKeys {
         signing: keyring.signing().public(),
@@ -105,7 +138,7 @@ fn write(newcomer: &Newcomer, keyring: Option<Keyring>, issued: Issued) -> Resul
     let (out, member) = (&newcomer.out, &newcomer.member);
     match (issued, keyring, member.preshared.clone()) {
         (Issued::Token(token), ..) if member.role == Role::Gateway => {
-            write_pem(out, JOIN_LABEL, versioned::encode(&token))
+            write_pem(out, JOIN_LABEL, [versioned::encode(&token)])
         }
         (Issued::Token(token), ..) => Ok(Identity::invite(out, token)?),
         (Issued::Card(membership, card), Some(keyring), Some(secret)) => {
@@ -121,20 +154,19 @@ fn write(newcomer: &Newcomer, keyring: Option<Keyring>, issued: Issued) -> Resul
             };
             Ok(Identity::provision(out, credentials)?)
         }
-        (Issued::Card(membership, card), Some(keyring), None) => {
-            write_pem(&out.join("ca.pem"), "CERTIFICATE", membership.home.ca)?;
-            write_pem(&out.join("cert.pem"), "CERTIFICATE", card.certificate)?;
-            write_pem(&out.join("key.pem"), "PRIVATE KEY", keyring.tls().to_pkcs8().0)
-        }
-        (Issued::Card(..), None, _) => {
-            bail!("the vault gave a card for keys that it was not given")
+        (Issued::Card(_, card), keyring, _) => {
+            write_pem(&out.join("ca.pem"), "CERTIFICATE", card.cas)?;
+            let Some(keyring) = keyring else { return Ok(()) };
+            write_pem(&out.join("cert.pem"), "CERTIFICATE", [card.certificate])?;
+            write_pem(&out.join("key.pem"), "PRIVATE KEY", [keyring.tls().to_pkcs8().0])
         }
     }
 }
 
-fn write_pem(path: &Path, label: &str, contents: Vec<u8>) -> Result<()> {
+fn write_pem(path: &Path, label: &str, blocks: impl IntoIterator<Item = Vec<u8>>) -> Result<()> {
+    let blocks: Vec<_> = blocks.into_iter().map(|block| Pem::new(label, block)).collect();
     Folder::open(std::path::absolute(path)?.parent().unwrap_or(path))?;
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-    file.write_all(pem::encode(&Pem::new(label, contents)).as_bytes())?;
+    file.write_all(pem::encode_many(&blocks).as_bytes())?;
     Ok(file.sync_all()?)
 }

@@ -20,6 +20,7 @@ mod site;
 mod status;
 mod storage;
 mod supervisor;
+mod tls_files;
 
 pub use handover::Newcomer;
 pub use init::Init;
@@ -28,3 +29,4 @@ pub use settings::Settings;
 pub use site::Site;
 pub use status::{Pids, Status};
 pub use supervisor::supervise;
+pub use tls_files::TlsFiles;

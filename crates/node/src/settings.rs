@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -9,6 +10,8 @@ use sealmq_broker::{Limits, Retention};
 use sealmq_mqtt::rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
+
+use crate::TlsFiles;
 
 const TEMPLATE: &str = include_str!("sealmq.toml");
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -26,6 +29,8 @@ pub struct Settings {
     pub websocket_origins: Vec<String>,
     /// The broker's threads, unless there is to be one for each core.
     pub workers: Option<NonZeroUsize>,
+    /// The files from the hospital's own CA.
+    pub tls: TlsFiles,
     /// How much of the log is kept.
     pub retention: Retention,
     /// What peers may ask for.
@@ -56,7 +61,19 @@ impl Settings {
             .transpose()?;
         let micros = |key| values.time(key).map(|time| time.as_micros() as u64);
         let port = |key| values.get(key).map(|port: u16| (port != 0).then_some(port));
+        let path =
+            |key| values.get(key).map(|path: PathBuf| (path != Path::new("")).then_some(path));
+        let tls = match (path("tls.trusted")?, path("tls.certificate")?, path("tls.key")?) {
+            (trusted, None, None) => TlsFiles { trusted, listener: None },
+            (trusted @ Some(_), Some(chain), Some(key)) => {
+                TlsFiles { trusted, listener: Some((chain, key)) }
+            }
+            _ => bail!(
+                "[tls] is incomplete\nhint: `certificate` and `key` go together, and need `trusted`"
+            ),
+        };
         Ok(Self {
+            tls,
             listen: if values.is_given("node.listen") {
                 values.get("node.listen")?
             } else {
@@ -91,6 +108,7 @@ impl Settings {
                 channel_key_age: micros("keys.channel_key_age")?,
                 channel_key_volume: values.size("keys.channel_key_volume")?,
                 cached_keys: values.get("keys.cached")?,
+                outside_tls: Default::default(),
             },
         })
     }

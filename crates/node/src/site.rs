@@ -52,7 +52,10 @@ impl Site {
         let path = self.0.join(SETTINGS);
         let text = fs::read_to_string(&path)
             .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
-        let settings = Settings::parse(&text).with_context(|| path.display().to_string())?;
+        let mut settings = Settings::parse(&text).with_context(|| path.display().to_string())?;
+        let tls = settings.tls.load(&self.0, &settings.vault.host);
+        settings.vault.outside_tls = tls
+            .map_err(|error| anyhow::anyhow!("{error:#}\nhint: see [tls] in {}", path.display()))?;
         Ok((text, settings))
     }
 

@@ -11,6 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use sealmq_vault::{OutsideTls, admin};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -21,6 +22,7 @@ use crate::{Settings, Site, channel, root_key, sandbox};
 const RESTART_WAITS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(2));
 /// A part that has run this long counts as having recovered.
 const STABLE: Duration = Duration::from_secs(1);
+const TLS_LOOK: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a command that was run on the stopped site may keep the node from starting.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,6 +31,7 @@ enum Event {
     Ready,
     Ended(Part),
     Restart(Part),
+    Tls(OutsideTls),
     Stop,
 }
 
@@ -63,12 +66,16 @@ pub fn supervise(site: &Site, program: &Path, ready: impl FnOnce(&Settings)) -> 
         }
     };
     site.make_folders()?;
-    let starts =
-        [Some(root_key::load(site)?), None].map(|root| Start { settings: text.clone(), root });
+    let secrets = (root_key::load(site)?, settings.vault.outside_tls.clone());
+    let starts = [Some(secrets), None].map(|secrets| Start { settings: text.clone(), secrets });
     let (events, inbox) = mpsc::channel();
     let (mut signals, on_signal) = (Signals::new([SIGTERM, SIGINT])?, events.clone());
     thread::spawn(move || signals.forever().try_for_each(|_| on_signal.send(Event::Stop)));
 
+    if settings.tls.trusted.is_some() {
+        let (site, settings, events) = (site.clone(), settings.clone(), events.clone());
+        thread::spawn(move || watch_tls(&site, settings, &events));
+    }
     let mut supervisor = Supervisor { site, program, starts, running: [None, None], events };
     let (mut ready, mut waits) = (Some(ready), [RESTART_WAITS.0; 2]);
     Part::ALL.into_iter().try_for_each(|part| supervisor.start(part))?;
@@ -96,10 +103,36 @@ pub fn supervise(site: &Site, program: &Path, ready: impl FnOnce(&Settings)) -> 
                 });
             }
             Event::Restart(part) => supervisor.start(part)?,
+            Event::Tls(tls) => supervisor.starts[Part::Vault as usize]
+                .secrets
+                .iter_mut()
+                .for_each(|(_, held)| held.clone_from(&tls)),
             Event::Stop => break,
         }
     }
     Ok(())
+}
+
+/// Gives the vault the hospital's certificates whenever they change. Broken ones change nothing, and
+/// raise an alarm.
+fn watch_tls(site: &Site, settings: Settings, events: &Sender<Event>) {
+    let mut current = settings.vault.outside_tls;
+    loop {
+        thread::sleep(TLS_LOOK);
+        let latest =
+            settings.tls.load(site.folder(), &settings.vault.host).unwrap_or_else(|error| {
+                let problem =
+                    format!("{error:#}; the earlier certificates stay in use until that is mended");
+                OutsideTls { problem: Some(problem), ..current.clone() }
+            });
+        // A vault that restarts meanwhile is started with them.
+        if latest != current
+            && events.send(Event::Tls(latest.clone())).is_ok()
+            && site.admin(&admin::Command::SetOutsideTls(latest.clone())).is_ok()
+        {
+            current = latest;
+        }
+    }
 }
 
 impl Supervisor<'_> {

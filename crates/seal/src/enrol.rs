@@ -25,6 +25,8 @@ pub struct Token {
     pub secret: TokenSecret,
     /// The certificate of [`TokenSecret::tls_key`], which may connect only to enrol.
     pub certificate: Vec<u8>,
+    /// The CA certificates that the home's certificate may chain to, in DER.
+    pub cas: Vec<Vec<u8>>,
 }
 
 /// The public facts about an identity that never change.
@@ -53,8 +55,6 @@ pub struct Home {
     pub port: u16,
     /// Its vault's Ed25519 key.
     pub signing: [u8; 32],
-    /// The certificate of the CA behind its TLS certificate, in DER.
-    pub ca: Vec<u8>,
 }
 
 /// A token's secret.

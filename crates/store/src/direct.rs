@@ -19,14 +19,19 @@ use crate::record::BLOCK;
 /// Space is reserved this far ahead, so that a full disk fails an append and never a sync.
 const RESERVE: u64 = 4 << 20;
 /// The last few writes stay in memory, for cursors that are just behind.
-const KEPT_CHUNKS: usize = 16;
-const KEPT_BYTES: usize = 12 << 20;
+const KEPT_CHUNKS: usize = 8;
+/// A chunk with more memory than this is freed, not used again.
+const LARGEST_REUSED: usize = 4 << 20;
+
+/// Memory that one segment leaves to the next, which then touches no fresh pages.
+pub(crate) type Spares = Arc<Mutex<Vec<Vec<u8>>>>;
 
 pub(crate) struct Direct {
     file: fs::File,
     tail: Mutex<Tail>,
     /// Two writes of the same last block must not pass each other.
     syncing: Mutex<()>,
+    spares: Spares,
 }
 
 struct Tail {
@@ -48,7 +53,7 @@ struct Chunk {
 
 impl Direct {
     /// Fails if the file system cannot do this.
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub fn open(path: &Path, spares: Spares) -> io::Result<Self> {
         let file = OpenOptions::new()
             .read(true)
             .write(true)
@@ -58,7 +63,7 @@ impl Direct {
         fallocate(&file, FallocateFlags::KEEP_SIZE, 0, len + BLOCK as u64)?;
         let filling = Chunk::read(&file, len, len)?;
         let tail = Tail { recent: VecDeque::new(), filling, handed: len, reserved: len };
-        Ok(Self { file, tail: Mutex::new(tail), syncing: Mutex::default() })
+        Ok(Self { file, tail: Mutex::new(tail), syncing: Mutex::default(), spares })
     }
 }
 
@@ -105,13 +110,15 @@ impl File for Direct {
         self.sync()?;
         self.file.set_len(len)?;
         let filling = Chunk::read(&self.file, len, len)?;
-        *lock(&self.tail) = Tail { recent: VecDeque::new(), filling, handed: len, reserved: len };
+        let tail = Tail { recent: VecDeque::new(), filling, handed: len, reserved: len };
+        let old = std::mem::replace(&mut *lock(&self.tail), tail);
+        old.recent.into_iter().for_each(|chunk| recycle(chunk, &self.spares));
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
         let _syncing = lock(&self.syncing);
-        let chunk = lock(&self.tail).hand_over();
+        let chunk = lock(&self.tail).hand_over(&self.spares);
         if let Some(chunk) = chunk {
             self.file
                 .write_all_at(&chunk.aligned()[..chunk.len.next_multiple_of(BLOCK)], chunk.start)?;
@@ -122,20 +129,16 @@ impl File for Direct {
 
 impl Tail {
     /// Takes what is new, padded, and goes on from its last block in the memory of an old chunk.
-    fn hand_over(&mut self) -> Option<Arc<Chunk>> {
+    fn hand_over(&mut self, spares: &Spares) -> Option<Arc<Chunk>> {
         if std::mem::replace(&mut self.handed, self.filling.end()) == self.handed {
             return None;
         }
-        let mut next = Chunk::default();
-        while self.recent.len() >= KEPT_CHUNKS
-            || self.recent.iter().map(|chunk| chunk.memory.len()).sum::<usize>() > KEPT_BYTES
-        {
-            let old = self.recent.pop_front().and_then(Arc::into_inner);
-            next.memory = old
-                .map(|old| old.memory)
-                .filter(|memory| memory.len() <= KEPT_BYTES / 3)
-                .unwrap_or_default();
-        }
+        let large = self.recent.iter().rposition(|chunk| chunk.memory.len() > LARGEST_REUSED);
+        let old = large
+            .map_or(0, |index| index + 1)
+            .max((self.recent.len() + 1).saturating_sub(KEPT_CHUNKS));
+        self.recent.drain(..old).for_each(|chunk| recycle(chunk, spares));
+        let mut next = Chunk { memory: lock(spares).pop().unwrap_or_default(), ..Chunk::default() };
         let (len, whole) = (self.filling.len, self.filling.len / BLOCK * BLOCK);
         next.start = self.filling.start + whole as u64;
         next.extend(&self.filling.bytes()[whole..]);
@@ -188,4 +191,9 @@ impl Chunk {
         let skip = self.memory.as_ptr().align_offset(BLOCK);
         &mut self.memory[skip..]
     }
+}
+
+fn recycle(chunk: Arc<Chunk>, spares: &Spares) {
+    let memory = Arc::into_inner(chunk).map(|chunk| chunk.memory);
+    lock(spares).extend(memory.filter(|memory| memory.len() <= LARGEST_REUSED));
 }

@@ -41,10 +41,11 @@ pub trait File: Send + Sync {
 }
 
 /// A real folder. It and its files are for their owner alone.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Folder {
     path: PathBuf,
-    direct: bool,
+    /// If the log here is direct, the memory that its segments pass on.
+    direct: Option<Arc<Mutex<Vec<Vec<u8>>>>>,
 }
 
 /// Reads a whole file, or gives `None` if there is none.
@@ -77,14 +78,14 @@ impl Folder {
             DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
             parent.sync()?;
         }
-        Ok(Self { path, direct: false })
+        Ok(Self { path, direct: None })
     }
 
     /// Has a log here bypass the system's cache, where the file system allows. That takes far less
     /// CPU time, but what has not been synced then dies with the process.
     #[must_use]
     pub fn direct(self) -> Self {
-        Self { direct: true, ..self }
+        Self { direct: Some(Arc::default()), ..self }
     }
 
     /// Where it is.
@@ -111,7 +112,11 @@ impl Disk for Folder {
 
     #[cfg(target_os = "linux")]
     fn open_to_append(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        match self.direct.then(|| crate::direct::Direct::open(&self.path.join(name))) {
+        match self
+            .direct
+            .clone()
+            .map(|spares| crate::direct::Direct::open(&self.path.join(name), spares))
+        {
             Some(Ok(file)) => Ok(Arc::new(file)),
             _ => self.open(name),
         }

@@ -13,7 +13,7 @@ use crate::recover::{self, Damage};
 pub type Position = u64;
 
 /// An emptied write buffer keeps no more room than this, so that one image does not pin 16 MB.
-const KEPT_BUFFER: usize = 1 << 20;
+const KEPT_BUFFER: usize = 4 << 20;
 
 /// A log, open for appending.
 ///

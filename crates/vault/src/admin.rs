@@ -34,6 +34,8 @@ pub enum Command {
     Rotate(Option<String>),
     /// Sets how some topics are resealed. Only the authority can.
     SetChannel(Channel),
+    /// Replaces the certificates that come from outside, until the vault next starts.
+    SetOutsideTls(crate::OutsideTls),
     /// Describes every identity, or the one named.
     List(Option<String>),
     /// Describes the vault.
@@ -55,6 +57,8 @@ pub struct NewMember {
     pub keys: Option<PublicKeys>,
     /// The first secret of a device that is given its keys.
     pub preshared: Option<Secret>,
+    /// When the certificate expires, for a client that has one from another CA.
+    pub certified_until: Option<Micros>,
 }
 
 /// The answer to a [`Command`].
@@ -210,7 +214,15 @@ impl NewMember {
     /// An identity that will enrol with a token.
     pub fn new(name: &str, role: Role, topics: &[impl AsRef<str>]) -> Self {
         let topics = topics.iter().map(|filter| filter.as_ref().into()).collect();
-        Self { name: name.into(), role, topics, suites: Vec::new(), keys: None, preshared: None }
+        Self {
+            name: name.into(),
+            role,
+            topics,
+            suites: Vec::new(),
+            keys: None,
+            preshared: None,
+            certified_until: None,
+        }
     }
 }
 

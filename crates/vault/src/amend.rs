@@ -6,6 +6,7 @@ use core::mem;
 use hashbrown::HashMap;
 use sealmq_seal::sign;
 use sealmq_wire::access::Role;
+use sealmq_wire::link::Output;
 use sealmq_wire::message::{Ask, Request, Signed};
 use sealmq_wire::policy::{Amendment, Policy};
 use sealmq_wire::{MemberId, Micros, Refusal, SECOND, control, versioned};
@@ -125,6 +126,9 @@ impl<H: Host> Vault<H> {
         }
         if self.now.abs_diff(self.policy.sent.1) >= RESEND {
             self.policy.sent = (0, self.now);
+            let parent = self.node.stored.parent.as_ref().map_or("", |(home, _)| &home.name);
+            let topic = &control::request(parent, &self.node.stored.name);
+            Output::Reply { topic, payload: &[] }.put(&mut self.out);
         }
         let fresh = self.policy.unsigned[self.policy.sent.0..].to_vec();
         self.policy.sent.0 = self.policy.unsigned.len();

@@ -42,6 +42,11 @@ impl<H: Host> Vault<H> {
             Command::Revoke(name) => self.revoke(&name),
             Command::Rotate(name) => self.rotate(name.as_deref()),
             Command::SetChannel(channel) => self.set_channel(channel),
+            Command::SetOutsideTls(tls) => {
+                self.settings.outside_tls = tls;
+                self.send_tables();
+                Ok(Answer::Done)
+            }
             Command::List(name) => self.list(name.as_deref()),
             Command::Status => Ok(Answer::Status(Box::new(self.status()))),
         }
@@ -276,6 +281,7 @@ impl<H: Host> Vault<H> {
         } else if self.now >= half_gone {
             alarms.push(format!("half of the policy's lease has gone without word from the authority ({authority}); check the uplink"));
         }
+        alarms.extend(self.settings.outside_tls.problem.clone());
         let soon = self.now + (30 * DAY).min(self.settings.certificate_life / 12);
         let expiring = self
             .locals

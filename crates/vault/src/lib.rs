@@ -37,7 +37,7 @@ pub use node::Founding;
 use sealmq_seal::Secret;
 use sealmq_wire::link::{self, OpenFrame, Output};
 use sealmq_wire::{MemberId, Micros, topic};
-pub use settings::Settings;
+pub use settings::{OutsideTls, Settings};
 
 use crate::admin::{Answer, Command, Counters, Denied};
 use crate::directory::Directory;

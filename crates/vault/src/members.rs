@@ -51,6 +51,8 @@ pub(crate) struct Brief {
     /// When the card was issued, and when it expires.
     pub card: Option<(Micros, Micros)>,
     renewed: bool,
+    /// The start of the digest of the CAs on the card.
+    cas: [u8; 8],
     pub last_contact: Option<Micros>,
 }
 
@@ -78,7 +80,9 @@ impl<H: Host> Vault<H> {
         let membership = self.node.membership(&self.settings, member);
         let mut local = Local::default();
         if let Some(keys) = new.keys {
-            let card = self.admit(member, &mut local, keys, new.preshared)?;
+            let mut card = self.admit(member, &mut local, keys, new.preshared)?;
+            card.expires = new.certified_until.unwrap_or(card.expires);
+            self.save(member.id, &Local { card: Some(card.clone()), ..local });
             return Ok(Issued::Card(membership, card));
         }
         let secret = TokenSecret(Secret::generate(&mut self.records.host));
@@ -92,7 +96,13 @@ impl<H: Host> Vault<H> {
         local.invitation =
             Some(Invitation { secret: secret.clone(), tls_key, expires, claim: None });
         self.save(member.id, &local);
-        Ok(Issued::Token(Token { membership, expires, secret, certificate }))
+        Ok(Issued::Token(Token {
+            membership,
+            expires,
+            secret,
+            certificate,
+            cas: self.node.cas(&self.settings),
+        }))
     }
 
     pub(crate) fn enrol(
@@ -135,7 +145,8 @@ impl<H: Host> Vault<H> {
     pub(crate) fn tend_members(&mut self) -> Result<(), Fault> {
         let (age, rotated) = (self.settings.certificate_life / 12, self.node.stored.rotated);
         let due = |issued: Micros| issued < rotated || self.now.saturating_sub(issued) >= age;
-        let (mut expired, mut old) = (Vec::new(), Vec::new());
+        let (mut expired, mut old, cas) =
+            (Vec::new(), Vec::new(), digest(&self.node.cas(&self.settings)));
         for (&id, brief) in &self.locals {
             if brief.invitation.as_ref().is_some_and(|(_, expires)| *expires <= self.now) {
                 expired.push(id);
@@ -144,7 +155,7 @@ impl<H: Host> Vault<H> {
             let fetches =
                 || self.directory.get(id).is_some_and(|member| member.role != Role::Client);
             if old.len() < RENEWALS_A_TICK
-                && brief.card.is_some_and(|(issued, _)| due(issued))
+                && brief.card.is_some_and(|(issued, _)| due(issued) || brief.cas != cas)
                 && fetches()
             {
                 old.push(id);
@@ -222,7 +233,6 @@ impl<H: Host> Vault<H> {
             _ => None,
         };
         let policy = (member.role == Role::Gateway).then(|| self.policy.signed.clone());
-        self.heard_from(member.id);
         Ok(Ok(Welcome { claim, card, secret, policy }))
     }
 
@@ -268,6 +278,7 @@ impl<H: Host> Vault<H> {
             expires,
             topics: member.topics.clone(),
             suites: member.suites.clone(),
+            cas: self.node.cas(&self.settings),
             certificate: self.node.ca.issue(
                 Subject::Client(&member.name),
                 &keys.tls,
@@ -301,7 +312,13 @@ impl<H: Host> Vault<H> {
         brief.invitation = local.invitation.as_ref().map(|it| (it.tls_key.clone(), it.expires));
         brief.card = local.card.as_ref().map(|card| (card.issued, card.expires));
         brief.renewed = local.renewed;
+        brief.cas = local.card.as_ref().map(|card| digest(&card.cas)).unwrap_or_default();
     }
+}
+
+fn digest(cas: &[Vec<u8>]) -> [u8; 8] {
+    let digest = sealmq_seal::sign::digest(&cas.concat());
+    core::array::from_fn(|index| digest[index])
 }
 
 fn record(id: MemberId) -> String {

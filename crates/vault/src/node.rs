@@ -19,6 +19,7 @@ const RECORD: &str = "node";
 const CA_LIFE: Micros = 30 * 365 * DAY;
 
 /// How a vault comes to be.
+#[allow(clippy::large_enum_variant)] // There is only ever one.
 pub enum Founding {
     /// As the authority of a new site.
     Authority {
@@ -149,6 +150,11 @@ impl Node {
         control::inbox(&self.stored.name, name, what)
     }
 
+    /// Every CA that this node trusts, and that its identities are to.
+    pub fn cas(&self, settings: &Settings) -> Vec<Vec<u8>> {
+        [core::slice::from_ref(&self.stored.ca_certificate), &settings.outside_tls.cas].concat()
+    }
+
     /// What an identity that this node added knows of its place.
     pub fn membership(&self, settings: &Settings, member: &Member) -> Membership {
         let home = Home {
@@ -156,7 +162,6 @@ impl Node {
             host: settings.host.clone(),
             port: settings.port,
             signing: self.signing.public(),
-            ca: self.stored.ca_certificate.clone(),
         };
         Membership {
             site: self.stored.site,

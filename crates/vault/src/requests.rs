@@ -11,7 +11,14 @@ use crate::{Fault, Host, Vault};
 
 impl<H: Host> Vault<H> {
     pub(crate) fn control(&mut self, topic: &str, payload: &[u8]) -> Result<(), Fault> {
-        let outcome = if topic == control::POLICY {
+        // This is only shown to an administrator, so the broker's word is enough.
+        let sender = control::request_sender(topic).and_then(|name| self.directory.named(name));
+        if let Some(id) = sender.map(|member| member.id) {
+            self.heard_from(id);
+        }
+        let outcome = if payload.is_empty() {
+            Ok(Ok(Ok(())))
+        } else if topic == control::POLICY {
             versioned::decode(payload).map(|policy| self.adopt(policy))
         } else if payload.first() == Some(&Hello::FORMAT) {
             Hello::parse(payload).map(|hello| self.hello(&hello))

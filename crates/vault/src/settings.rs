@@ -3,7 +3,9 @@
 use alloc::{string::String, vec::Vec};
 use core::num::NonZeroUsize;
 
+use sealmq_wire::access::TlsIdentity;
 use sealmq_wire::{DAY, Micros};
+use serde::{Deserialize, Serialize};
 
 /// A vault's settings. They are read at each start, and none of them is stored.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +32,19 @@ pub struct Settings {
     pub channel_key_volume: u64,
     /// How many devices' secrets, and how many streams' keys, are kept in memory.
     pub cached_keys: NonZeroUsize,
+    /// What the site's own CA has issued.
+    pub outside_tls: OutsideTls,
+}
+
+/// Certificates from a CA other than the node's.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutsideTls {
+    /// The CAs, in DER, that the node and the identities that it added trust beside its own.
+    pub cas: Vec<Vec<u8>>,
+    /// What the listener presents.
+    pub listener: Option<TlsIdentity>,
+    /// Why newer files could not be used, which is raised as an alarm.
+    pub problem: Option<String>,
 }
 
 impl Default for Settings {
@@ -46,6 +61,7 @@ impl Default for Settings {
             channel_key_age: DAY,
             channel_key_volume: 64_000_000_000,
             cached_keys: const { NonZeroUsize::new(32_768).unwrap() },
+            outside_tls: OutsideTls::default(),
         }
     }
 }

@@ -40,7 +40,7 @@ impl<H: Host> Vault<H> {
             Uplink {
                 host,
                 port,
-                ca: home.ca.clone(),
+                cas: card.cas.clone(),
                 certificate: card.certificate.clone(),
                 downlink,
             }
@@ -50,7 +50,8 @@ impl<H: Host> Vault<H> {
             descendants,
             tls_key: stored.keyring.tls().to_pkcs8(),
             certificate: self.node.certificate.0.clone(),
-            client_cas: vec![stored.ca_certificate.clone()],
+            listener: self.settings.outside_tls.listener.clone(),
+            client_cas: self.node.cas(&self.settings),
             uplink,
         }
     }

@@ -30,6 +30,8 @@ pub struct Site {
     pub tls_key: TlsKey,
     /// The listener's certificate, in DER.
     pub certificate: Vec<u8>,
+    /// What the listener presents in place of those two, if the site has a CA of its own.
+    pub listener: Option<TlsIdentity>,
     /// The CA certificates that clients' certificates must chain to, in DER.
     pub client_cas: Vec<Vec<u8>>,
     /// The parent node, unless this one is the root.
@@ -43,8 +45,8 @@ pub struct Uplink {
     pub host: String,
     /// Its TLS port.
     pub port: u16,
-    /// The CA certificate that the parent's certificate must chain to, in DER.
-    pub ca: Vec<u8>,
+    /// The CA certificates that the parent's certificate must chain to, in DER.
+    pub cas: Vec<Vec<u8>>,
     /// The bridge's client certificate, in DER.
     pub certificate: Vec<u8>,
     /// The filters that the bridge subscribes to there.
@@ -88,7 +90,16 @@ pub enum Role {
     Newcomer,
 }
 
-/// A P-256 private key in PKCS#8 DER.
+/// A certificate that was issued elsewhere, and its key.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TlsIdentity {
+    /// The certificate and then its intermediates, in DER.
+    pub chain: Vec<Vec<u8>>,
+    /// Its key.
+    pub key: TlsKey,
+}
+
+/// A private key in DER.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TlsKey(pub Vec<u8>);
 

@@ -36,9 +36,15 @@ pub fn route(topic: &str, node: &str, descendants: &[String]) -> Route {
     Route { vault: request || topic == POLICY, publish: !request, up: !local }
 }
 
-/// The topic on which `sender` asks something of `node`'s vault.
+/// The topic on which `sender` asks something of `node`'s vault. An empty message there says only
+/// that the sender is connected.
 pub fn request(node: &str, sender: &str) -> String {
     format!("{CONTROL_ROOT}/{node}/vault/{sender}")
+}
+
+/// The sender that a [`request`] topic names.
+pub fn request_sender(topic: &str) -> Option<&str> {
+    topic.split('/').nth(3)
 }
 
 /// A topic, or with wildcards in `what` a filter, for an identity that `node` added.

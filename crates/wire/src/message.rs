@@ -116,6 +116,8 @@ pub struct Card {
     pub suites: Vec<Suite>,
     /// Its X.509 certificate, in DER.
     pub certificate: Vec<u8>,
+    /// The CA certificates that its home's certificate may chain to, in DER.
+    pub cas: Vec<Vec<u8>>,
 }
 
 /// Keys encrypted to one recipient.

@@ -1,6 +1,7 @@
 //! The vault's tables of who may do what, and what a change to them does to those connected.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use sealmq_mqtt::Reason;
@@ -8,9 +9,10 @@ use sealmq_wire::access::{Access, Principal, Site};
 use sealmq_wire::topic::any_covers;
 
 use super::Core;
-use crate::state::Slot;
+use super::timers::Timer;
 use crate::state::connection::Phase;
 use crate::state::router::split_shared;
+use crate::state::{Millis, Slot, millis};
 use crate::{Action, ConnId, Transport};
 
 #[derive(Default)]
@@ -67,6 +69,30 @@ impl Core {
         let principal = self.directory.by_key.get(public_key).filter(|_| !public_key.is_empty());
         if let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.phase == Phase::Opening) {
             conn.principal = principal.cloned();
+        }
+    }
+
+    /// Ends a connection once `valid_for` has passed, which is when its certificate expires.
+    pub fn expire_after(&mut self, now: Duration, id: ConnId, valid_for: Duration) {
+        self.set_clock(now);
+        if let Some(conn) = self.conns.get_mut(id) {
+            conn.expires = self.now.saturating_add(millis(valid_for));
+            self.timers.set_earliest(Timer::Certificates, conn.expires);
+        }
+    }
+
+    /// It looks at every connection, so it does so at most once a second.
+    pub(super) fn close_expired(&mut self) {
+        let (expired, valid): (Vec<_>, Vec<_>) = self
+            .conns
+            .iter()
+            .map(|conn| (conn.expires, conn.id))
+            .partition(|(at, _)| *at <= self.now);
+        self.agenda
+            .doomed
+            .extend(expired.into_iter().map(|(_, id)| (id, Reason::MAXIMUM_CONNECT_TIME)));
+        if let Some((next, _)) = valid.into_iter().min().filter(|(at, _)| *at < Millis::MAX) {
+            self.timers.set_earliest(Timer::Certificates, next.max(self.now + 1000));
         }
     }
 

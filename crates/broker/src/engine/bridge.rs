@@ -99,7 +99,7 @@ impl Core {
 
     /// Follows a change to the site. A renewed certificate waits for the next connection.
     pub(super) fn on_uplink_settings(&mut self, old: Option<Uplink>) {
-        let parent = |uplink: &Uplink| (uplink.host.clone(), uplink.port, uplink.ca.clone());
+        let parent = |uplink: &Uplink| (uplink.host.clone(), uplink.port, uplink.cas.clone());
         let moved = self.uplink().map(parent) != old.as_ref().map(parent);
         let refiltered =
             self.uplink().map(|it| &it.downlink) != old.as_ref().map(|it| &it.downlink);

@@ -21,6 +21,7 @@ pub(super) enum Timer {
     Retention,
     Dial,
     Downlink,
+    Certificates,
 }
 
 #[derive(Default)]
@@ -71,6 +72,7 @@ impl Core {
                 Timer::Progress => self.log_progress(),
                 Timer::Disk => self.journal.resting = false,
                 Timer::Retention => self.quota.due = true,
+                Timer::Certificates => self.close_expired(),
                 Timer::Dial => self.dial(),
                 Timer::Downlink => self.subscribe_downlink(),
             }

@@ -193,7 +193,12 @@ impl Hub {
 
     /// Runs under the lock, so that two changes cannot be applied in the wrong order.
     fn apply_site(&self, state: &mut State, site: &Site) {
-        let config = tls::server_config(&site.client_cas, &[&site.certificate], &site.tls_key.0);
+        let config = match &site.listener {
+            Some(listener) => {
+                tls::server_config(&site.client_cas, &listener.chain, &listener.key.0)
+            }
+            None => tls::server_config(&site.client_cas, &[&site.certificate], &site.tls_key.0),
+        };
         let outcome = config.map(|config| state.tls = Some(config));
         state.core.site_applied(outcome.map_err(|error| error.to_string()));
         self.ready.store(true, Ordering::Release);

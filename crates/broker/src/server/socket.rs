@@ -3,12 +3,13 @@
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
 
 use mio::event::{Event, Source};
 use mio::net::{TcpStream, UnixStream};
 use mio::{Interest, Registry, Token};
 use parking_lot::Mutex;
-use sealmq_mqtt::{Buffer, Flow, Link, Scratch};
+use sealmq_mqtt::{Buffer, Flow, Link, Scratch, tls};
 
 use super::hub::Hub;
 use super::websocket::WebSocket;
@@ -17,9 +18,6 @@ use crate::{ConnId, Outbox};
 const SLICES: usize = 128;
 /// Holds a full frame from the vault, which is then used where it lies.
 const VAULT_READ: usize = 512 << 10;
-/// What precedes the point in the SubjectPublicKeyInfo of a P-256 key (RFC 5480).
-const P256_PREFIX: &[u8] =
-    b"\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00";
 const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 pub(super) struct Socket {
@@ -64,7 +62,8 @@ enum Stream {
 pub(super) struct News {
     /// Whether to read it again without waiting for an event.
     pub more: bool,
-    pub key: Option<Vec<u8>>,
+    /// The key in its certificate, and when that expires.
+    pub key: Option<(Vec<u8>, SystemTime)>,
     pub written: Option<Outbox>,
     pub ending: Option<Ending>,
 }
@@ -245,13 +244,13 @@ impl Io {
         }
     }
 
-    fn take_key(&mut self) -> Option<Vec<u8>> {
+    fn take_key(&mut self) -> Option<(Vec<u8>, SystemTime)> {
         let Stream::Net { link, anonymous: anonymous @ true, .. } = &mut self.stream else {
             return None;
         };
-        let info = link.peer_public_key()?;
+        let certificate = link.peer_certificate()?;
         *anonymous = false;
-        info.strip_prefix(P256_PREFIX).map(<[u8]>::to_vec)
+        tls::holder(certificate)
     }
 
     fn resume_write(

@@ -31,7 +31,7 @@ pub(super) fn run(hub: &Hub, dials: &Receiver<Option<Box<Dial>>>) {
 }
 
 fn connect(Dial { uplink, key }: &Dial) -> io::Result<Link> {
-    let config = tls::client_config(&[&uplink.ca], &[&uplink.certificate], &key.0)
+    let config = tls::client_config(&uplink.cas, &[&uplink.certificate], &key.0)
         .map_err(io::Error::other)?;
     let mut result = Err(io::Error::other("its name has no address"));
     for address in (uplink.host.as_str(), uplink.port).to_socket_addrs()? {

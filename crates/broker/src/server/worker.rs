@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
@@ -184,8 +184,13 @@ impl Worker {
 
         let mut state = hub.state.lock();
         let now = hub.now();
-        if let Some(key) = &news.key {
+        if let Some((key, expires)) = &news.key {
             state.core.identify(id, key);
+            state.core.expire_after(
+                now,
+                id,
+                expires.duration_since(SystemTime::now()).unwrap_or_default(),
+            );
         }
         if let Some(outbox) = news.written {
             state.core.sent(id, outbox);

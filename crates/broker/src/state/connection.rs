@@ -44,6 +44,8 @@ pub(crate) struct Connection {
     /// How long it may be silent, in milliseconds; 0 for ever.
     pub patience: u32,
     pub timer: Option<Millis>,
+    /// When its certificate expires.
+    pub expires: Millis,
     /// The most unacknowledged messages that it takes.
     pub window: u16,
     /// The longest packet that it takes.
@@ -199,6 +201,7 @@ impl Connections {
             heard: now,
             patience: 0,
             timer: None,
+            expires: Millis::MAX,
             window: 0,
             max_packet: MAX_PACKET_SIZE as u32,
             extras: None,

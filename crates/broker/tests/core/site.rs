@@ -44,7 +44,7 @@ impl Rig {
         let uplink = Uplink {
             host: "cloud".into(),
             port: 8883,
-            ca: Vec::new(),
+            cas: Vec::new(),
             certificate: Vec::new(),
             downlink: vec![control::everything_for(name), control::POLICY.into()],
         };
@@ -53,6 +53,7 @@ impl Rig {
             descendants: if name == "cloud" { vec!["ward".into()] } else { Vec::new() },
             tls_key: TlsKey(Vec::new()),
             certificate: Vec::new(),
+            listener: None,
             client_cas: vec![vec![1], vec![2]],
             uplink: bridged.then_some(uplink),
         };

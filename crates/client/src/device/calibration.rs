@@ -28,7 +28,8 @@ pub struct Calibration {
 }
 
 /// The suite for each size class.
-pub(crate) struct Choice([Suite; CLASSES]);
+#[derive(Debug, Clone)]
+pub struct Choice([Suite; CLASSES]);
 
 impl Calibration {
     /// Times every suite, which takes a few milliseconds.
@@ -53,11 +54,6 @@ impl Calibration {
         Self { costs: costs.into() }
     }
 
-    /// The cheapest of `allowed` for `len` bytes. Without measurements, it is the first.
-    pub fn cheapest(&self, allowed: &[Suite], len: usize) -> Suite {
-        self.choose(allowed).for_len(len)
-    }
-
     /// The calibration kept in an identity folder, which is made afresh when it is out of date.
     pub(crate) fn cached(folder: &Path) -> Result<Self, Error> {
         let (disk, now) = (Folder::open(folder)?, Now::read().wall);
@@ -73,7 +69,8 @@ impl Calibration {
         }
     }
 
-    pub(crate) fn choose(&self, allowed: &[Suite]) -> Choice {
+    /// The cheapest of `allowed` for each size. Without measurements, it is the first.
+    pub fn choose(&self, allowed: &[Suite]) -> Choice {
         Choice(std::array::from_fn(|class| {
             let cost = |suite: &Suite| {
                 self.costs
@@ -87,6 +84,8 @@ impl Calibration {
 }
 
 impl Choice {
+    /// The suite for a payload of `len` bytes.
+    #[inline]
     pub fn for_len(&self, len: usize) -> Suite {
         self.0[(len.max(16).next_power_of_two().ilog2() as usize - 4).min(CLASSES - 1)]
     }

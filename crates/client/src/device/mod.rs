@@ -7,6 +7,6 @@ mod session;
 mod slots;
 mod spool;
 
-pub use calibration::Calibration;
+pub use calibration::{Calibration, Choice};
 pub use driver::{Device, DeviceOptions, DeviceStatus};
 pub use session::{Delivery, DeviceSession};

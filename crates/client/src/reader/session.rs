@@ -30,6 +30,7 @@ const SESSION_SECONDS: u32 = 30 * 86_400;
 /// A commit waits this long for more to join it, unless it already has [`FULL_COMMIT`].
 const COMMIT_DELAY: Duration = Duration::from_millis(5);
 const FULL_COMMIT: (usize, usize) = (1024, 1 << 20);
+const GREET_EVERY: Duration = Duration::from_secs(300);
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 /// How long a message from an unknown gateway or device waits for a newer view.
 const STRANGER_WAIT: Duration = Duration::from_secs(10);
@@ -72,6 +73,8 @@ pub struct ReaderSession {
     opener: Opener,
     position: Position,
     subscribed: bool,
+    /// When to tell the node's vault, for its record of last contact, that the reader is here.
+    greet_at: Duration,
     lane: Option<Lane>,
     lane_attached: bool,
     /// Opened messages and notices, in order, each with the acknowledgement that it earns.
@@ -165,6 +168,7 @@ impl ReaderSession {
             opener,
             position,
             subscribed: false,
+            greet_at: Duration::ZERO,
             lane: None,
             lane_attached: false,
             ready: VecDeque::new(),
@@ -337,6 +341,12 @@ impl ReaderSession {
         if self.commit_at.is_some_and(|at| at <= now.steady) {
             self.commit(now, out)?;
         }
+        if self.subscribed && self.greet_at <= now.steady {
+            self.greet_at = now.steady + GREET_EVERY;
+            let home = &self.identity.credentials().membership.home.name;
+            Publish::new(&control::request(home, self.identity.name()), &[])
+                .encode(Version::V5, out)?;
+        }
         if self.subscribed && self.retry_at.is_some_and(|at| at <= now.steady) {
             self.retry_at = None;
             self.retry_held(now, Some(out))?;
@@ -346,7 +356,8 @@ impl ReaderSession {
 
     /// When to call [`tend`](Self::tend) again.
     pub fn deadline(&self) -> Option<Duration> {
-        self.commit_at.into_iter().chain(self.retry_at.filter(|_| self.subscribed)).min()
+        let sends = self.retry_at.into_iter().chain([self.greet_at]).filter(|_| self.subscribed);
+        sends.chain(self.commit_at).min()
     }
 
     /// Whether the broker has confirmed the subscription on this connection.

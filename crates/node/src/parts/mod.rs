@@ -15,6 +15,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 pub use broker::run_open;
 use sealmq_seal::Secret;
+use sealmq_vault::OutsideTls;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::SIGINT;
 
@@ -34,7 +35,8 @@ pub enum Part {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Start {
     pub settings: String,
-    pub root: Option<Secret>,
+    /// For the vault alone: its root key, and the certificates from outside.
+    pub secrets: Option<(Secret, OutsideTls)>,
 }
 
 impl Part {
@@ -50,10 +52,14 @@ impl Part {
         signal_hook::flag::register(SIGINT, Arc::default())?;
         let control = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         control.local_addr().context("only `sealmq up` can start a part")?;
-        let Start { settings, root } = channel::receive(&control)?;
-        let settings = Settings::parse(&settings)?;
+        let Start { settings, secrets } = channel::receive(&control)?;
+        let mut settings = Settings::parse(&settings)?;
         match self {
-            Self::Vault => vault::run(site, &settings, root.context("no root key came")?, &control),
+            Self::Vault => {
+                let (root, outside_tls) = secrets.context("no root key came")?;
+                settings.vault.outside_tls = outside_tls;
+                vault::run(site, &settings, root, &control)
+            }
             Self::Broker => broker::run(site, &settings, control),
         }
     }

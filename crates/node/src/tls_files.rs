@@ -1,0 +1,85 @@
+//! The hospital's own certificate and CAs, which `sealmq up` reads again whenever they change.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use sealmq_mqtt::rustls::client::WebPkiServerVerifier;
+use sealmq_mqtt::rustls::client::danger::ServerCertVerifier;
+use sealmq_mqtt::rustls::pki_types::pem::PemObject;
+use sealmq_mqtt::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use sealmq_mqtt::tls;
+use sealmq_vault::OutsideTls;
+use sealmq_wire::access::{TlsIdentity, TlsKey};
+
+/// The paths under `[tls]` in the settings.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct TlsFiles {
+    /// A bundle of CA certificates.
+    pub trusted: Option<PathBuf>,
+    /// The listener's chain, and its key.
+    pub listener: Option<(PathBuf, PathBuf)>,
+}
+
+impl TlsFiles {
+    /// Reads and checks the files. Relative paths start at `folder`.
+    pub(crate) fn load(&self, folder: &Path, host: &str) -> Result<OutsideTls> {
+        let cas = self
+            .trusted
+            .as_ref()
+            .map(|path| certificates(&folder.join(path)))
+            .transpose()?
+            .unwrap_or_default();
+        let roots = self
+            .trusted
+            .as_ref()
+            .map(|path| tls::trust(&cas).with_context(|| path.display().to_string()))
+            .transpose()?;
+        let (Some((chain_path, key_path)), Some(roots)) = (&self.listener, roots) else {
+            return Ok(OutsideTls { cas, ..OutsideTls::default() });
+        };
+        let (chain, key_path) = (certificates(&folder.join(chain_path))?, folder.join(key_path));
+        // The parser's own message can quote the file.
+        let key = PrivateKeyDer::from_pem_slice(&read(&key_path)?).ok();
+        let key = key
+            .with_context(|| {
+                format!("{} holds no unencrypted private key in PEM", key_path.display())
+            })?
+            .secret_der()
+            .to_vec();
+        tls::server_config(&cas, &chain, &key).with_context(|| chain_path.display().to_string())?;
+        // Every device makes this check, so a certificate that fails it would cut off the ward.
+        let presented: Vec<_> = chain.iter().map(|der| CertificateDer::from(&der[..])).collect();
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(roots, tls::provider()).build()?;
+        let verified = verifier.verify_server_cert(
+            &presented[0],
+            &presented[1..],
+            &ServerName::try_from(host)?,
+            &[],
+            UnixTime::now(),
+        );
+        verified.with_context(|| {
+            format!("{} is not valid for {host} under the trusted CAs", chain_path.display())
+        })?;
+        Ok(OutsideTls {
+            cas,
+            listener: Some(TlsIdentity { chain, key: TlsKey(key) }),
+            problem: None,
+        })
+    }
+}
+
+/// The certificates in a PEM file, in DER. There is at least one.
+pub(crate) fn certificates(path: &Path) -> Result<Vec<Vec<u8>>> {
+    let found = CertificateDer::pem_slice_iter(&read(path)?)
+        .map(|der| der.map(|der| der.to_vec()))
+        .collect::<Result<Vec<_>, _>>();
+    let found = found.unwrap_or_default();
+    ensure!(!found.is_empty(), "{} does not hold whole certificates in PEM", path.display());
+    Ok(found)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
