@@ -73,6 +73,7 @@ struct Line<'a> {
     gateway_time_us: u64,
     trusted_time: bool,
     live: bool,
+    late: bool,
     retain: bool,
     attested: bool,
     #[serde(flatten)]
@@ -211,6 +212,7 @@ fn line(message: &Message, file: Option<String>) -> Line<'_> {
         gateway_time_us: message.gateway_time,
         trusted_time: message.trusted_time,
         live: message.live,
+        late: message.late,
         retain: message.retain,
         attested: message.attested,
         content: match (file, str::from_utf8(&message.payload)) {

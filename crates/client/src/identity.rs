@@ -46,6 +46,8 @@ pub struct Credentials {
     pub preshared: bool,
     /// The gateway has lost the secrets before this epoch, as after a restore from backup.
     pub known_from: u16,
+    /// For a reader: the newest view that it has had, so that no broker can bring back an older.
+    pub view_version: u64,
     /// For a gateway: the policy when it enrolled.
     pub policy: Option<Signed<Policy>>,
 }

@@ -62,17 +62,23 @@ impl DeviceSecret {
         Some(Self { device: self.device, epoch, secret })
     }
 
-    /// Moves an envelope on `topic` from the `old` secret to this one. It keeps its identity, and so
-    /// its nonce, which is safe because the key is new and the plaintext is the same every time.
-    pub fn take_over(&self, old: &Self, topic: &str, envelope: &mut [u8]) -> Result<(), Refusal> {
+    /// Moves an envelope on `topic` from the `old` secret to this one, and to `suite`. It keeps its
+    /// identity and so its nonce, which is safe because each secret and suite has a key of its own
+    /// and the message is the same every time.
+    pub fn take_over(
+        &self,
+        old: &Self,
+        suite: Suite,
+        topic: &str,
+        envelope: &mut [u8],
+    ) -> Result<(), Refusal> {
         let header = DeviceHeader::parse(envelope)?;
         let (head, payload, tag) = split(envelope).ok_or(Refusal::Malformed)?;
-        let cipher =
-            |secret: &Self| secret.stream_key(&header.origin.stream, topic).cipher(header.suite);
+        let key = |secret: &Self| secret.stream_key(&header.origin.stream, topic);
         let nonce = nonce(header.origin.sequence);
-        cipher(old).open(&nonce, head, payload, tag)?;
-        *head = DeviceHeader { epoch: self.epoch, ..header }.to_bytes();
-        *tag = cipher(self).seal(&nonce, head, payload);
+        key(old).cipher(header.suite).open(&nonce, head, payload, tag)?;
+        *head = DeviceHeader { epoch: self.epoch, suite, ..header }.to_bytes();
+        *tag = key(self).cipher(suite).seal(&nonce, head, payload);
         Ok(())
     }
 

@@ -204,6 +204,10 @@ pub enum Denied {
     NotAuthority(String),
     #[error("the policy would pass its limit of {0} MB; split the site in two")]
     PolicyFull(usize),
+    #[error(
+        "{0} would pass its share of the policy ({1} MB, and {2} readers); add these on another gateway"
+    )]
+    BranchFull(String, usize, usize),
     #[error("the request is malformed")]
     Malformed,
     #[error("{1}")]

@@ -21,6 +21,8 @@ pub(crate) const POLICY: &str = "policy";
 const REVOKED: &str = "revoked";
 /// Requests to the authority are durable, so they are repeated only in case it lost its state.
 const RESEND: Micros = 60 * SECOND;
+/// The most amendments in one request: more than a gateway's share of the policy can hold.
+pub(crate) const MAX_AMENDMENTS: usize = 1 << 16;
 const REMIND: Micros = 10 * SECOND;
 
 pub(crate) struct PolicyState {
@@ -142,7 +144,8 @@ impl<H: Host> Vault<H> {
         self.policy.sent = (0, 0);
         self.policy.views.clear();
         if self.node.is_authority() {
-            self.publish_policy();
+            // Signed afresh, so that even a restored authority's views are newer than readers' own.
+            self.sign_policy();
         }
     }
 

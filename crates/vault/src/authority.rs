@@ -14,6 +14,10 @@ use crate::admin::Denied;
 use crate::directory::Directory;
 use crate::{Fault, Host, Vault, amend};
 
+/// What a gateway below the authority may add, with all below it.
+const BRANCH_BYTES: usize = 4 << 20;
+const BRANCH_READERS: usize = 250;
+
 impl<H: Host> Vault<H> {
     /// Signs a changed directory and puts it into force.
     pub(crate) fn enact(&mut self, directory: Directory) -> Result<(), Fault> {
@@ -28,15 +32,15 @@ impl<H: Host> Vault<H> {
         by: MemberId,
         amendments: &[Amendment],
     ) -> Result<Result<(), Refusal>, Fault> {
-        if !self.node.is_authority() {
+        if !self.node.is_authority() || amendments.len() > amend::MAX_AMENDMENTS {
             return Ok(Err(Refusal::Forbidden));
         }
         let mut directory = self.directory.clone();
         let results: Vec<_> = amendments.iter().map(|change| directory.apply(by, change)).collect();
-        let grows = amendments
+        let grows = !amendments
             .iter()
-            .any(|change| matches!(change, Amendment::Add(_) | Amendment::Change { .. }));
-        if grows && check_size(&directory).is_err() {
+            .all(|change| matches!(change, Amendment::Revoke(_) | Amendment::Enrol(..)));
+        if grows && check_size(&directory, by).is_err() {
             return Ok(Err(Refusal::Forbidden));
         }
         if results.contains(&Ok(true)) {
@@ -56,10 +60,6 @@ impl<H: Host> Vault<H> {
         let newer = other.policy.version > self.directory.policy.version;
         if newer || self.directory.forgets(&other) {
             let mut directory = self.directory.clone();
-            if newer {
-                directory.policy.version = other.policy.version;
-                directory.policy.channels.clone_from(&other.policy.channels);
-            }
             directory.remember(other.policy);
             self.enact(directory)?;
         }
@@ -79,7 +79,7 @@ impl<H: Host> Vault<H> {
     }
 
     /// The views go first, so a reader's broker knows of a device before that device can publish.
-    pub(crate) fn publish_policy(&mut self) {
+    fn publish_policy(&mut self) {
         let mut by_topics: BTreeMap<&[String], (View, [u8; 32])> = BTreeMap::new();
         let mut changed = Vec::new();
         for reader in self.directory.with_role(Role::Reader) {
@@ -104,17 +104,34 @@ impl<H: Host> Vault<H> {
     }
 }
 
-/// The policy travels as one message, so it must fit one even after everyone has enrolled.
-pub(crate) fn check_size(directory: &Directory) -> Result<(), Denied> {
-    let keys_to_come = |member: &Member| match (&member.keys, member.role) {
-        (Some(_), _) => 0,
-        (None, Role::Device | Role::Client) => 100,
-        (None, _) => 1320,
+/// The policy travels as one message, so it must fit one even after everyone has enrolled. No one
+/// branch of the site may use it up, or multiply the views that the authority has to sign.
+pub(crate) fn check_size(directory: &Directory, by: MemberId) -> Result<(), Denied> {
+    let size = |member: &Member| {
+        versioned::encode(member).len()
+            + match (&member.keys, member.role) {
+                (Some(_), _) => 0,
+                (None, Role::Device | Role::Client) => 100,
+                (None, _) => 1320,
+            }
     };
     let policy = &directory.policy;
-    let size =
-        versioned::encode(policy).len() + policy.members.iter().map(keys_to_come).sum::<usize>();
-    if size + 1024 > MAX_PAYLOAD { Err(Denied::PolicyFull(MAX_PAYLOAD >> 20)) } else { Ok(()) }
+    let total =
+        policy.members.iter().map(size).sum::<usize>() + versioned::encode(&policy.channels).len();
+    if total + 1024 > MAX_PAYLOAD {
+        return Err(Denied::PolicyFull(MAX_PAYLOAD >> 20));
+    }
+    let line = directory
+        .get(by)
+        .into_iter()
+        .flat_map(|node| [node].into_iter().chain(directory.ancestors(node)));
+    let Some(branch) = line.filter(|node| node.id != node.home).last() else { return Ok(()) };
+    let members = || policy.members.iter().filter(|member| directory.is_below(member, branch.id));
+    let readers = members().filter(|member| member.role == Role::Reader && !member.revoked);
+    if members().map(size).sum::<usize>() > BRANCH_BYTES || readers.count() > BRANCH_READERS {
+        return Err(Denied::BranchFull(branch.name.clone(), BRANCH_BYTES >> 20, BRANCH_READERS));
+    }
+    Ok(())
 }
 
 fn view(directory: &Directory, topics: &[String]) -> View {

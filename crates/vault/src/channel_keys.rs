@@ -22,6 +22,8 @@ const CURRENT: &str = "channel";
 const WRAP_LIFE: Micros = 90 * DAY;
 /// Past this many, the vault forgets which wraps it sent; sending one twice does no harm.
 const MAX_REMEMBERED: usize = 1 << 18;
+/// Readers refuse a wrap much larger than this many keys make.
+const KEYS_A_WRAP: usize = 64;
 
 pub(crate) struct ChannelKeys {
     pub current: Epoch,
@@ -60,7 +62,7 @@ impl ChannelKeys {
         if self.sent.len() >= MAX_REMEMBERED {
             self.sent.clear();
         }
-        if self.sent.insert((reader.id, scope.clone(), private)) {
+        if reader.keys.is_some() && self.sent.insert((reader.id, scope.clone(), private)) {
             let key = top_key(&self.current.root, reader.id, private).narrow(&scope);
             self.owed.entry(reader.id).or_default().extend(key);
         }
@@ -98,7 +100,9 @@ impl<H: Host> Vault<H> {
 
     pub(crate) fn send_owed_keys(&mut self) {
         for (reader, keys) in mem::take(&mut self.channel.owed) {
-            self.send_keys(reader, self.channel.current.number, &keys);
+            for keys in keys.chunks(KEYS_A_WRAP) {
+                self.send_keys(reader, self.channel.current.number, keys);
+            }
         }
     }
 
@@ -113,6 +117,8 @@ impl<H: Host> Vault<H> {
             return Ok(Err(Refusal::Forbidden));
         };
         let Some(Epoch { root, .. }) = self.records.get(&format!("{CURRENT}/{epoch}"))? else {
+            // A wrap of nothing tells the reader to stop waiting, as after a restore from backup.
+            self.send_keys(reader.id, epoch, &[]);
             return Ok(Err(Refusal::UnknownKey));
         };
         let key = |private| top_key(&root, reader.id, private).narrow(&scope);
@@ -156,8 +162,8 @@ fn top_key(root: &Secret, reader: MemberId, private: bool) -> ChannelKey {
     if private { ChannelKey::private(root, reader) } else { ChannelKey::shared(root) }
 }
 
-/// The scope of the key that `reader` is given for `topic`, if it has enrolled and may read that.
+/// The scope of the key that `reader` is given for `topic`, if it may read that.
 fn scope(reader: &Member, topic: &str) -> Option<String> {
     let filter = reader.topics.iter().find(|filter| topic::covers(filter, topic))?;
-    reader.keys.is_some().then(|| channel::scope(filter, topic))
+    Some(channel::scope(filter, topic))
 }

@@ -131,7 +131,7 @@ impl<H: Host> Vault<H> {
         amendments: Vec<Amendment>,
         intent: &[u8],
     ) -> Result<bool, Failure> {
-        authority::check_size(&directory)?;
+        authority::check_size(&directory, self.node.id())?;
         if self.node.is_authority() {
             self.enact(directory)?;
             return Ok(true);
@@ -210,6 +210,7 @@ impl<H: Host> Vault<H> {
         let mut directory = self.directory.clone();
         directory.policy.channels.retain(|other| other.filter != channel.filter);
         directory.policy.channels.insert(0, channel);
+        directory.policy.channels_set = self.now.max(directory.policy.channels_set + 1);
         self.propose(directory, Vec::new(), &[])?;
         Ok(Answer::Done)
     }

@@ -86,8 +86,12 @@ impl Directory {
                 Ok(true)
             }
             Amendment::Enrol(id, keys) => {
-                let member =
-                    self.get_mut(*id).filter(|member| member.home == by && enrol::are_usable(keys));
+                let member = self.get_mut(*id).filter(|member| {
+                    let wraps = matches!(member.role, Role::Reader | Role::Gateway);
+                    member.home == by
+                        && wraps != keys.wrapping.is_empty()
+                        && enrol::are_usable(keys)
+                });
                 let slot = &mut member.ok_or(Denied::Malformed)?.keys;
                 Ok(slot.is_none() && slot.replace(keys.clone()).is_none())
             }
@@ -118,28 +122,36 @@ impl Directory {
 
     /// Revokes a member and all that it added, with no check of who asks.
     pub fn revoke(&mut self, id: MemberId) -> bool {
-        let doomed =
-            |member: &&Member| !member.revoked && (member.id == id || self.is_below(member, id));
-        let doomed: Vec<_> =
-            self.policy.members.iter().filter(doomed).map(|member| member.id).collect();
+        let Some(role) = self.active(id).map(|member| member.role) else { return false };
+        let members = if role == Role::Gateway { &self.policy.members[..] } else { &[] };
+        let below = members.iter().filter(|member| !member.revoked && self.is_below(member, id));
+        let doomed: Vec<_> = below.map(|member| member.id).chain([id]).collect();
         for id in &doomed {
             let member = &mut self.policy.members[self.by_id[id]];
             member.revoked = true;
             self.by_name.remove(&member.name);
         }
-        !doomed.is_empty()
+        true
     }
 
     /// Whether this lacks something that `earlier` knew, as a policy restored from a backup would.
     pub fn forgets(&self, earlier: &Self) -> bool {
-        earlier.policy.members.iter().any(|was| {
-            self.get(was.id)
-                .is_none_or(|is| (was.revoked && !is.revoked) || was.revision > is.revision)
-        })
+        self.policy.channels_set < earlier.policy.channels_set
+            || earlier.policy.members.iter().any(|was| {
+                self.get(was.id).is_none_or(|is| {
+                    (was.revoked && !is.revoked)
+                        || was.revision > is.revision
+                        || (was.keys.is_some() && is.keys.is_none())
+                })
+            })
     }
 
     /// Takes in whatever this [`forgets`](Self::forgets) of `other`.
     pub fn remember(&mut self, other: Policy) {
+        if other.channels_set > self.policy.channels_set {
+            (self.policy.channels, self.policy.channels_set) = (other.channels, other.channels_set);
+        }
+        self.policy.version = self.policy.version.max(other.version);
         for mut member in other.members {
             let (id, revoked) = (member.id, member.revoked);
             let taken = self.named(&member.name).is_some();
@@ -173,7 +185,7 @@ impl Directory {
         })
     }
 
-    fn is_below(&self, member: &Member, node: MemberId) -> bool {
+    pub fn is_below(&self, member: &Member, node: MemberId) -> bool {
         self.ancestors(member).any(|ancestor| ancestor.id == node)
     }
 

@@ -221,6 +221,17 @@ impl<H: Host> Vault<H> {
         let card = match (&invitation.claim, &local.card) {
             _ if claim.role != member.role => return Ok(Err(Refusal::Forbidden)),
             (Some(spent), Some(card)) if *spent == claim => card.clone(),
+            // The broker knows a client by this key, and every gateway can see everyone's.
+            _ if self
+                .directory
+                .policy
+                .members
+                .iter()
+                .flat_map(|it| &it.keys)
+                .any(|it| it.tls == claim.keys.tls) =>
+            {
+                return Ok(Err(Refusal::Forbidden));
+            }
             (None, _) if member.keys.is_none() => {
                 invitation.claim = Some(claim.clone());
                 invitation.expires = invitation.expires.min(self.now + RETRY_WINDOW);

@@ -88,6 +88,7 @@ pub(crate) fn found<H: Host>(
                 rotated: 0,
                 members: vec![member],
                 channels: Vec::new(),
+                channels_set: 0,
                 failover: Vec::new(),
             };
             let policy = keyring.signing().sign(&site, &policy);

@@ -187,11 +187,7 @@ impl<H: Host> Vault<H> {
     ) -> Option<Box<Stream>> {
         let key = (origin.device, origin.stream);
         let stream = self.streams.cache.peek(&key)?;
-        let spent = stream
-            .route
-            .iter()
-            .flat_map(|route| &route.copies)
-            .any(|(_, sealer)| sealer.is_spent());
+        let spent = stream.route.as_ref().is_some_and(|route| route.logged.is_spent());
         let fits =
             stream.topic == topic && stream.inbound.as_ref().map(|inbound| inbound.epoch) == epoch;
         (fits && !spent).then(|| self.streams.cache.pop(&key))?
@@ -233,7 +229,7 @@ impl<H: Host> Vault<H> {
         let Some(route) = &mut stream.route else { return };
         self.counters.resealed += 1;
         self.channel.volume += (self.staging.bytes.len() - start) as u64;
-        let shared = matches!(route.copies[..], [(None, _)]);
+        let shared = !route.private;
         let plaintext = (!shared).then(|| {
             let plaintext =
                 Zeroizing::new(self.staging.bytes[start + ChannelHeader::LEN..].to_vec());
@@ -252,7 +248,9 @@ impl<H: Host> Vault<H> {
             device_time: opened.time,
             gateway_time: self.now,
         };
-        for (inbox, sealer) in &mut route.copies {
+        // The record goes last, so a log that has it has every copy too.
+        let copies = route.copies.iter_mut().map(|(inbox, sealer)| (Some(&*inbox), sealer));
+        for (inbox, sealer) in copies.chain([(None, &mut route.logged)]) {
             let staging = &mut self.staging;
             let start = plaintext.as_ref().map_or(start, |plaintext| {
                 let start = staging.bytes.len();
@@ -270,9 +268,6 @@ impl<H: Host> Vault<H> {
             if staging.batch.is_full() || staging.bytes.len() >= FULL_BATCH {
                 self.sign_batch();
             }
-        }
-        if !shared {
-            self.staging.answers.push(Answer::Other(Verdict::Handled));
         }
     }
 

@@ -9,7 +9,7 @@ use sealmq_wire::control::subject;
 use sealmq_wire::hello::{Hello, HelloReply};
 use sealmq_wire::link::Output;
 use sealmq_wire::message::{Purpose, Signed, Wrap, WrapLabel};
-use sealmq_wire::{DAY, MemberId, Micros, Refusal, versioned};
+use sealmq_wire::{DAY, MemberId, Micros, Refusal, SECOND, versioned};
 use serde::{Deserialize, Serialize};
 
 use crate::{Fault, Host, Vault};
@@ -19,6 +19,10 @@ const MAX_RATCHETS: usize = 64;
 /// How long a pre-shared secret's spool is accepted after the next is first used. Other devices say
 /// when they are done with an epoch.
 const DRAIN_TIME: Micros = 90 * DAY;
+
+/// A device cannot make its vault keep more secrets than this, or make them faster.
+const MAX_EPOCHS: usize = 64;
+const CATCH_UP_PAUSE: Micros = 5 * SECOND;
 
 pub(crate) type SecretCache = LruCache<MemberId, Secrets>;
 
@@ -97,6 +101,7 @@ impl<H: Host> Vault<H> {
         let steps = secrets.ahead().take_while(|secret| secret.epoch <= epoch);
         secrets.epochs.drain(..drained);
         secrets.epochs.extend(steps.map(|secret| (secret, self.now)));
+        secrets.epochs.drain(..secrets.epochs.len().saturating_sub(2 * MAX_EPOCHS));
         secrets.due = false;
         self.save_secrets(device, secrets);
         self.streams.note_renewal();
@@ -138,10 +143,12 @@ impl<H: Host> Vault<H> {
         };
         let newest = secrets.newest().0.epoch;
         // A device is ahead of a vault that was restored from a backup.
-        if held > newest || (held == newest && self.is_due(device)?) {
+        let rested = self.now.abs_diff(secrets.newest().1) >= CATCH_UP_PAUSE;
+        if (held > newest && rested) || (held == newest && self.is_due(device)?) {
             let secret =
                 DeviceSecret { device, epoch, secret: Secret::generate(&mut self.records.host) };
             secrets.epochs.retain(|(secret, _)| secret.epoch >= oldest.min(held));
+            secrets.epochs.drain(..secrets.epochs.len().saturating_sub(MAX_EPOCHS - 1));
             secrets.epochs.push((secret, self.now.max(self.node.stored.rotated)));
             self.save_secrets(device, Secrets { due: false, ..secrets });
             self.streams.note_renewal();

@@ -1,7 +1,7 @@
 //! What the vault works out once for each stream: its keys, its rights and its readers.
 
 use alloc::boxed::Box;
-use alloc::{format, string::String, vec, vec::Vec};
+use alloc::{format, string::String, vec::Vec};
 use core::num::NonZeroUsize;
 
 use lru::LruCache;
@@ -43,8 +43,12 @@ pub(crate) struct Inbound {
 }
 
 pub(crate) struct Route {
-    /// One shared copy, or a private one for each reader with the topic that it goes to.
-    pub copies: Vec<(Option<String>, ChannelSealer)>,
+    /// Makes the envelope for the topic itself. If `private`, only this vault can open that: it is
+    /// the record that the receipt stands for, whether or not the channel has any reader.
+    pub logged: ChannelSealer,
+    pub private: bool,
+    /// Each reader's own copy, and the topic that it goes to.
+    pub copies: Vec<(String, ChannelSealer)>,
     pub needs_lease: bool,
 }
 
@@ -84,21 +88,29 @@ impl<H: Host> Vault<H> {
         let suite = channel.map_or(Suite::default(), |channel| channel.suite);
         let private = channel.is_some_and(|channel| channel.per_reader);
         let random = &mut self.records.host;
-        let mut copies = match private {
-            false => vec![(
-                None,
-                ChannelKey::shared(&self.channel.current.root).sealer(topic, suite, random)?,
-            )],
-            true => Vec::new(),
-        };
+        let (root, mut copies) = (self.channel.current.root.clone(), Vec::new());
         for reader in self.directory.with_role(Role::Reader) {
+            // A reader that has enrolled elsewhere, unknown here as yet, asks for its key later.
             if self.channel.grant(reader, topic, private) && private {
                 let what = format!("{}/{}/{topic}", subject::DATA, self.node.id());
                 let inbox = control::inbox(self.directory.home_name(reader), &reader.name, &what);
-                let key = ChannelKey::private(&self.channel.current.root, reader.id);
-                copies.push((Some(inbox), key.sealer(topic, suite, random)?));
+                copies.push((
+                    inbox,
+                    ChannelKey::private(&root, reader.id).sealer(topic, suite, random)?,
+                ));
             }
         }
-        Some(Route { copies, needs_lease: channel.is_some_and(|channel| channel.needs_lease) })
+        let key = if private {
+            ChannelKey::private(&root, self.node.id())
+        } else {
+            ChannelKey::shared(&root)
+        };
+        let logged = key.sealer(topic, suite, random)?;
+        Some(Route {
+            logged,
+            private,
+            copies,
+            needs_lease: channel.is_some_and(|channel| channel.needs_lease),
+        })
     }
 }

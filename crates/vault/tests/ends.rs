@@ -26,7 +26,9 @@ struct Ward {
     device: DeviceSession,
     reader: ReaderSession,
     station: Credentials,
+    /// The reader's identity folder, which here holds its position too.
     position: SimDisk,
+    view: (String, Vec<u8>),
 }
 
 fn identity(credentials: &Credentials) -> Identity {
@@ -35,7 +37,7 @@ fn identity(credentials: &Credentials) -> Identity {
 
 fn open_reader(credentials: &Credentials, disk: &SimDisk) -> ReaderSession {
     let mut reader = ReaderSession::new(
-        identity(credentials),
+        Identity::on_disk(Arc::new(disk.clone()), credentials.clone()).unwrap(),
         vec!["ward1/#".into()],
         ReaderOptions::default(),
         Some(Arc::new(disk.clone())),
@@ -69,8 +71,16 @@ impl Ward {
         .unwrap();
         let (now, position) =
             (Now { steady: Duration::ZERO, wall: node.now() }, SimDisk::default());
-        let mut ward =
-            Self { node, now, device, reader: open_reader(&station, &position), station, position };
+        let view = node.sent.iter().find(|(topic, _)| topic.ends_with("/view")).unwrap().clone();
+        let mut ward = Self {
+            view,
+            node,
+            now,
+            device,
+            reader: open_reader(&station, &position),
+            station,
+            position,
+        };
         ward.connect_device();
         ward
     }
@@ -82,7 +92,9 @@ impl Ward {
             reason: Reason::SUCCESS,
             properties: Default::default(),
         };
-        self.device.handle(self.now, Packet::ConnAck(ack), &mut Vec::new()).unwrap();
+        for packet in [Packet::ConnAck(ack), Packet::SubAck(SubAck { id: 1, reasons: vec![] })] {
+            self.device.handle(self.now, packet, &mut Vec::new()).unwrap();
+        }
     }
 
     /// Carries messages between device and vault until they rest, and gives the channel envelopes.
@@ -138,6 +150,16 @@ impl Ward {
         std::iter::from_fn(|| self.reader.next_event(self.now).unwrap()).collect()
     }
 
+    fn ask_for_keys(&mut self) {
+        let mut out = Vec::new();
+        self.now.steady += Duration::from_secs(1);
+        self.reader.tend(self.now, &mut out).unwrap();
+        for packet in packets(&out) {
+            let Packet::Publish(request) = packet else { continue };
+            _ = self.node.send(request.topic, request.payload);
+        }
+    }
+
     fn message(&mut self, envelope: &[u8]) -> Message {
         self.brief_reader();
         let Some(Event::Message(message)) = self.deliver(TOPIC, envelope).pop() else {
@@ -169,10 +191,9 @@ fn a_reader_refuses_and_counts_what_a_broker_has_changed() {
     assert!(ward.deliver(TOPIC, &changed(3)).is_empty());
     ward.now.steady += Duration::from_secs(11);
     ward.reader.tend(ward.now, &mut Vec::new()).unwrap();
-    assert_eq!(
-        refusals(&Vec::from_iter(ward.reader.next_event(ward.now).unwrap())),
-        [Refusal::UnknownKey]
-    );
+    assert_eq!(ward.reader.next_event(ward.now).unwrap(), None, "time alone condemns nothing");
+    let (topic, view) = ward.view.clone();
+    assert_eq!(refusals(&ward.deliver(&topic, &view)), [Refusal::UnknownKey]);
 
     assert_eq!(ward.message(&envelope).payload, [0]);
     assert!(ward.deliver(TOPIC, &envelope).is_empty());
@@ -193,11 +214,13 @@ fn a_gap_is_reported_and_a_late_message_fills_it_once() {
         .flat_map(|index| ward.deliver(TOPIC, &envelopes[index]))
         .collect();
     let told = events.iter().map(|event| match event {
-        Event::Message(message) => message.payload[0].to_string(),
+        Event::Message(message) => {
+            format!("{}{}", message.payload[0], if message.late { " late" } else { "" })
+        }
         Event::Notice(Notice::Gap(Gap { missing, at_start: false, .. })) => format!("{missing:?}"),
         other => panic!("{other:?}"),
     });
-    assert_eq!(told.collect::<Vec<_>>(), ["0", "1", "2..=3", "4", "2", "3"]);
+    assert_eq!(told.collect::<Vec<_>>(), ["0", "1", "2..=3", "4", "2 late", "3 late"]);
 }
 
 #[test]
@@ -245,13 +268,7 @@ fn a_planted_wrap_is_refused_and_the_real_key_is_fetched() {
     );
     assert!(envelopes.iter().all(|envelope| ward.deliver(TOPIC, envelope).is_empty()));
 
-    let mut out = Vec::new();
-    ward.now.steady += Duration::from_secs(1);
-    ward.reader.tend(ward.now, &mut out).unwrap();
-    for packet in packets(&out) {
-        let Packet::Publish(request) = packet else { continue };
-        ward.node.send(request.topic, request.payload).unwrap();
-    }
+    ward.ask_for_keys();
     assert!(
         matches!(&ward.brief_reader()[..], [Event::Message(a), Event::Message(b)] if a.payload == [0] && b.payload == [1])
     );
@@ -260,8 +277,7 @@ fn a_planted_wrap_is_refused_and_the_real_key_is_fetched() {
 #[test]
 fn an_older_view_is_refused_even_after_a_restart() {
     let mut ward = Ward::new();
-    let (topic, old) =
-        ward.node.sent.iter().find(|(topic, _)| topic.ends_with("/view")).unwrap().clone();
+    let (topic, old) = ward.view.clone();
     ward.node.enrolled("bed2", Role::Device, "ward1/bed2/#");
     ward.brief_reader();
     ward.reader.commit(ward.now, &mut Vec::new()).unwrap();
@@ -295,7 +311,7 @@ fn neither_a_puback_nor_a_forged_receipt_clears_the_spool() {
 }
 
 #[test]
-fn a_refusal_reaches_the_device_s_caller() {
+fn a_spool_is_sealed_again_when_its_suite_is_banned_and_refused_when_its_topic_is() {
     let mut ward = Ward::new();
     ward.spool(2);
     ward.node
@@ -305,12 +321,49 @@ fn a_refusal_reaches_the_device_s_caller() {
             suites: vec![Suite::AsconAead128],
         })
         .unwrap();
-    assert!(ward.carry().is_empty());
+    let envelopes = ward.carry();
+    assert_eq!(
+        envelopes.iter().map(|envelope| ward.message(envelope).payload[0]).collect::<Vec<_>>(),
+        [0, 1]
+    );
+    assert!(ward.device.take_failure().is_none());
+
+    ward.spool(2);
+    ward.node
+        .admin(Command::Change {
+            name: "bed1".into(),
+            topics: vec!["ward2".into()],
+            suites: vec![],
+        })
+        .unwrap();
+    assert!(ward.carry().is_empty() && ward.device.refused() == 2);
     assert!(matches!(
         ward.device.take_failure(),
-        Some(Error::Refused { count: 2, refusal: Refusal::Suite, .. })
+        Some(Error::Refused { count: 2, refusal: Refusal::Forbidden, .. })
     ));
-    assert_eq!(ward.readings(1).len(), 1, "the new card changes the suite");
+}
+
+#[test]
+fn a_reader_stops_waiting_for_a_key_that_its_gateway_has_lost() {
+    let mut ward = Ward::new();
+    let backup = ward.node.host.records.borrow().clone();
+    ward.node.admin(Command::Rotate(Some("station".into()))).unwrap();
+    let envelope = ward.readings(1).remove(0);
+    ward.node.take("/key/");
+    *ward.node.host.records.borrow_mut() = backup;
+    ward.node.restart();
+    ward.brief_reader();
+    assert!(ward.deliver(TOPIC, &envelope).is_empty());
+    ward.ask_for_keys();
+    assert_eq!(refusals(&ward.brief_reader()), [Refusal::UnknownKey]);
+}
+
+#[test]
+fn a_second_greeting_ends_a_device_s_connection() {
+    let mut ward = Ward::new();
+    assert!(
+        ward.device.handle(ward.now, Packet::Auth(Default::default()), &mut Vec::new()).is_err()
+    );
 }
 
 /// Field case K6.
@@ -346,7 +399,7 @@ fn a_device_moves_to_a_new_secret_and_a_new_stream_when_prompted() {
             .iter()
             .map(|secret| secret.epoch)
             .collect();
-        assert_eq!(epochs, [epoch - 1, epoch]);
+        assert_eq!(epochs, [epoch], "no spool needs an older one");
     }
     assert_ne!(stream(&mut ward), first);
 }
@@ -359,6 +412,7 @@ fn a_spool_outlives_a_gateway_that_was_restored_from_before_its_secret() {
     ward.carry();
     *ward.node.host.records.borrow_mut() = backup;
     ward.node.restart();
+    ward.node.wait(60_000_000);
     ward.connect_device();
     let mut envelopes = ward.readings(3);
     assert!(envelopes.is_empty());

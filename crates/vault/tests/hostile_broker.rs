@@ -208,3 +208,15 @@ fn records_open_only_with_their_root_key_and_hold_no_bare_secret() {
     );
     assert!(opened.err().unwrap().to_string().contains("does not open with this root key"));
 }
+
+#[test]
+fn a_newcomer_cannot_claim_another_s_tls_key() {
+    let mut node = Node::authority();
+    let victim = node.enrolled("station", Role::Reader, "#").keyring.tls().public();
+    let token = node.invite(NewMember::new("bed1", Role::Device, &[TOPIC]));
+    let (topic, request) = Enrolment::new(token.clone(), &mut OsRandom).request();
+    let Ok(Request::Enrol { mut claim, .. }) = versioned::decode(&request) else { panic!() };
+    claim.keys.tls = victim;
+    let request = token.secret.request(&token.membership.site, claim);
+    assert_eq!(node.send(&topic, &versioned::encode(&request)), Err(Refusal::Forbidden));
+}

@@ -181,8 +181,9 @@ fn a_per_reader_channel_gives_each_reader_a_copy_that_only_it_can_open() {
     let secret = &node.enrolled("bed1", Role::Device, TOPIC).secrets[0];
     let readers = ["a", "b"].map(|name| node.enrolled(name, Role::Reader, "#"));
     node.admin(channel(true, false)).unwrap();
-    assert_eq!(node.send(TOPIC, &seal(secret, TOPIC)), Ok(None));
-    let copies = ["a", "b"].map(|name| node.take(&format!("/to/{name}/data/")).remove(0));
+    let record = node.send(TOPIC, &seal(secret, TOPIC)).unwrap().unwrap();
+    let [a, b] = ["a", "b"].map(|name| node.take(&format!("/to/{name}/data/")).remove(0));
+    let copies = [a, b, record];
     let (site, epoch) = (readers[0].membership.site, node.status().channel_epoch);
     let keys: Vec<ChannelKey> = unwrap(
         &readers[0],
@@ -197,7 +198,7 @@ fn a_per_reader_channel_gives_each_reader_a_copy_that_only_it_can_open() {
         let verified = verifier.verify(TOPIC, ChannelEnvelope::parse(&copy).unwrap()).unwrap();
         keys[0].opener(TOPIC, &verified.envelope().header).unwrap().open(&verified)
     });
-    assert_eq!(opened, [Ok(b"reading".to_vec()), Err(Refusal::BadTag)]);
+    assert_eq!(opened, [Ok(b"reading".to_vec()), Err(Refusal::BadTag), Err(Refusal::BadTag)]);
 }
 
 /// Field case K5.
@@ -384,4 +385,31 @@ fn certificates_renew_themselves() {
     );
     let for_ward = cloud.take("/ward/vault/");
     assert_eq!(ward.send(&control::request("ward", "cloud"), &for_ward[0]), Ok(None));
+}
+
+#[test]
+fn a_restored_authority_gets_back_later_enrolments_and_channels() {
+    let mut cloud = Node::authority();
+    let mut ward = cloud.gateway("ward");
+    let token = cloud.invite(NewMember::new("station", Role::Reader, &["#"]));
+    let backup = cloud.host.records.borrow().clone();
+    cloud.enrol(&sealmq_client::sans_io::Enrolment::new(token, &mut OsRandom)).unwrap();
+    cloud.admin(channel(true, false)).unwrap();
+    exchange(&mut cloud, &mut ward);
+
+    *cloud.host.records.borrow_mut() = backup;
+    cloud.host.clock.set(cloud.now() + DAY);
+    cloud.restart();
+    exchange(&mut cloud, &mut ward);
+    assert!(cloud.principals.contains_key("station"));
+    let secret = &cloud.enrolled("bed1", Role::Device, TOPIC).secrets[0];
+    assert!(header(&mut cloud, secret).flags.has(Flags::PRIVATE));
+}
+
+#[test]
+fn a_gateway_has_only_its_share_of_the_policy() {
+    let mut ward = Node::authority().gateway("ward");
+    let readers =
+        (0..251).map(|number| NewMember::new(&format!("r{number}"), Role::Reader, &[TOPIC]));
+    assert!(matches!(ward.admin(Command::Add(readers.collect())), Err(Denied::BranchFull(..))));
 }

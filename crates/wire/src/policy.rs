@@ -27,6 +27,8 @@ pub struct Policy {
     pub members: Vec<Member>,
     /// Settings for the topics that do not use the defaults. The first match applies.
     pub channels: Vec<Channel>,
+    /// When those were last set.
+    pub channels_set: Micros,
     /// Groups of gateways, in order of preference, that stand in for one another.
     pub failover: Vec<Vec<MemberId>>,
 }

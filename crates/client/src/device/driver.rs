@@ -30,7 +30,7 @@ pub struct Device {
     thread: Option<JoinHandle<()>>,
     options: DeviceOptions,
     process: u32,
-    _slot: Slot,
+    slot: Slot,
 }
 
 /// How a [`Device`] is opened.
@@ -54,8 +54,10 @@ pub struct DeviceStatus {
     pub problem: Option<String>,
     /// How many messages wait for a receipt.
     pub pending: u64,
-    /// How many have been answered since it was opened.
+    /// How many the gateway has confirmed since it was opened.
     pub receipts: u64,
+    /// How many it has refused, because the policy no longer gives the device their topic.
+    pub refused: u64,
 }
 
 struct Shared {
@@ -97,13 +99,9 @@ impl Device {
         let folder = identity.as_ref();
         let identity = Identity::open(folder, &options.address, options.patience)?;
         identity.require(Role::Device)?;
-        let slot = slots::claim(folder)?;
-        let session = DeviceSession::new(
-            identity,
-            Arc::new(slot.disk.clone()),
-            Calibration::cached(folder)?,
-            OsRandom,
-        )?;
+        let (slot, spool) = slots::claim(folder)?;
+        let session =
+            DeviceSession::with_spool(identity, spool, Calibration::cached(folder)?, OsRandom)?;
         let network = Network::new()?;
         let state = State {
             session,
@@ -121,7 +119,7 @@ impl Device {
             .spawn(move || worker.run(network, &address))?;
         let undecided = |state: &mut State| !state.session.has_time() && state.problem.is_none();
         drop(shared.changed.wait_timeout_while(shared.lock(), FIRST_CONTACT, undecided));
-        Ok(Self { shared, thread: Some(thread), options, process: std::process::id(), _slot: slot })
+        Ok(Self { shared, thread: Some(thread), options, process: std::process::id(), slot })
     }
 
     /// Seals and spools a reading at QoS 1, and gives its identity. It does not wait for the network.
@@ -201,12 +199,13 @@ impl Device {
             connected: state.session.is_connected(),
             problem: state.problem.as_ref().map(Error::to_string),
             pending: state.session.pending(),
-            receipts: state.session.receipts(),
+            receipts: state.session.receipts().saturating_sub(state.session.refused()),
+            refused: state.session.refused(),
         }
     }
 
-    /// Syncs the spool and disconnects, without waiting for receipts. Dropping does the same, but
-    /// cannot report an error.
+    /// Syncs the spool and disconnects, without waiting for receipts, and reports any refusal
+    /// that [`flush`](Self::flush) has not. Dropping does the same, but cannot report.
     pub fn close(mut self) -> Result<(), Error> {
         self.stop()
     }
@@ -257,7 +256,12 @@ impl Device {
         drop(state);
         self.shared.waker.wake()?;
         drop(thread.join());
-        self.shared.lock().session.close()
+        let session = &mut self.shared.lock().session;
+        session.close()?;
+        if let Some(folder) = session.identity().folder().filter(|_| session.pending() == 0) {
+            self.slot.give_up(folder)?;
+        }
+        session.take_failure().map_or(Ok(()), Err)
     }
 }
 

@@ -129,6 +129,13 @@ impl Keeper {
         if round_trip <= MAX_ROUND_TRIP {
             self.next_hello = now.steady + HELLO_EVERY;
         }
+        // A secret that no spool needs could only help whoever steals the device.
+        if self.identity.credentials().secrets.len() > 1 {
+            let oldest = self.oldest(spool)?;
+            if self.identity.credentials().secrets[0].epoch < oldest {
+                self.identity.update(|it| it.secrets.retain(|secret| secret.epoch >= oldest))?;
+            }
+        }
         Ok(None)
     }
 

@@ -6,6 +6,7 @@ mod keeper;
 mod session;
 mod slots;
 mod spool;
+mod window;
 
 pub use calibration::{Calibration, Choice};
 pub use driver::{Device, DeviceOptions, DeviceStatus};

@@ -1,6 +1,5 @@
 //! A device's protocol logic: seal, spool, send, and clear the spool on receipts.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,25 +14,19 @@ use sealmq_store::{Disk, Position, SyncJob};
 use sealmq_wire::access::Role;
 use sealmq_wire::control::{self, subject};
 use sealmq_wire::envelope::{DeviceHeader, Flags, Origin, TAG_LEN};
-use sealmq_wire::receipt::Receipt;
-use sealmq_wire::{MAX_PAYLOAD, Refusal, login, topic};
+use sealmq_wire::{MAX_PAYLOAD, login, topic};
 
 use super::calibration::{Calibration, Choice};
 use super::keeper::Keeper;
-use super::spool::{Spool, Spooled};
+use super::spool::Spool;
+use super::window::Window;
 use crate::clock::Now;
 use crate::{Error, Identity, connection};
 
-/// The most messages and bytes that wait for receipts at once.
-const WINDOW: (usize, usize) = (4096, 4 << 20);
 /// Sending stops filling the caller's buffer at this size.
 const FULL_OUTPUT: usize = 256 << 10;
 /// Past this many open streams, all are ended and new ones start.
 const MAX_STREAMS: usize = 16_384;
-/// How long the oldest message may go unanswered before it is sent again on a new connection. It
-/// doubles each time, so an image on a slow link gets through in the end.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
-
 /// How one message is to be delivered. The default is QoS 1, not retained.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Delivery {
@@ -41,6 +34,16 @@ pub struct Delivery {
     pub retain: bool,
     /// QoS 0: send it once, with no spool and no receipt.
     pub best_effort: bool,
+}
+
+/// How far a connection has come. Each step happens once, so that someone on a plain link cannot
+/// have a device fill its memory with answers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Challenge,
+    Connecting,
+    Subscribing,
+    Ready,
 }
 
 /// A device without its socket and clock.
@@ -54,26 +57,8 @@ pub struct DeviceSession<R = OsRandom> {
     streams: [HashMap<Box<str>, Sealer>; 2],
     streams_for: (u16, u64),
     client_id: String,
-    /// How many more PUBLISH packets the broker will take, once it has accepted the connection.
-    credit: Option<u16>,
-    packet_id: u16,
-    flights: VecDeque<Flight>,
-    flying_bytes: usize,
-    /// When the oldest flight became the oldest, and how long it may stay so.
-    waiting: (Duration, Duration),
-    receipts: u64,
-    /// What the caller has yet to be told.
-    failure: Option<Error>,
-}
-
-/// A message that has been sent on this connection.
-struct Flight {
-    origin: Origin,
-    epoch: u16,
-    topic: Arc<str>,
-    len: usize,
-    next: Position,
-    answered: bool,
+    stage: Stage,
+    window: Window,
 }
 
 impl<R: Random> DeviceSession<R> {
@@ -82,6 +67,15 @@ impl<R: Random> DeviceSession<R> {
         identity: Identity,
         disk: Arc<dyn Disk>,
         calibration: Calibration,
+        random: R,
+    ) -> Result<Self, Error> {
+        Self::with_spool(identity, Spool::open(disk)?, calibration, random)
+    }
+
+    pub(super) fn with_spool(
+        identity: Identity,
+        spool: Spool,
+        calibration: Calibration,
         mut random: R,
     ) -> Result<Self, Error> {
         identity.require(Role::Device)?;
@@ -89,18 +83,13 @@ impl<R: Random> DeviceSession<R> {
             client_id: format!("{}/{}", identity.name(), hex::encode(random.array::<4>())),
             choice: calibration.choose(&identity.credentials().card.suites),
             keeper: Keeper::new(identity)?,
-            spool: Spool::open(disk)?,
+            spool,
             random,
             calibration,
             streams: Default::default(),
             streams_for: (0, 0),
-            credit: None,
-            packet_id: 0,
-            flights: VecDeque::new(),
-            flying_bytes: 0,
-            waiting: (Duration::ZERO, FIRST_PATIENCE),
-            receipts: 0,
-            failure: None,
+            stage: Stage::Connecting,
+            window: Window::default(),
         })
     }
 
@@ -173,6 +162,7 @@ impl<R: Random> DeviceSession<R> {
     /// Starts a connection. On the plain listener, `login` is set.
     pub fn connect(&mut self, login: bool, out: &mut Vec<u8>) -> Result<(), Error> {
         self.disconnected();
+        self.stage = if login { Stage::Challenge } else { Stage::Connecting };
         self.keeper.identity.reload()?;
         let properties =
             PropertyList::new(login.then_some(Property::AuthMethod(login::METHOD)).as_slice())?;
@@ -187,8 +177,8 @@ impl<R: Random> DeviceSession<R> {
 
     /// Notes that the connection has ended. All that has no receipt will be sent again.
     pub fn disconnected(&mut self) {
-        (self.credit, self.flying_bytes) = (None, 0);
-        self.flights.clear();
+        self.stage = Stage::Connecting;
+        self.window.clear();
         self.spool.rewind();
     }
 
@@ -196,21 +186,31 @@ impl<R: Random> DeviceSession<R> {
     pub fn handle(&mut self, now: Now, packet: Packet<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
         connection::check(self.keeper.identity.name(), &packet)?;
         match packet {
-            Packet::Auth(notice) => self.answer_challenge(notice, out)?,
-            Packet::ConnAck(ack) => {
-                self.credit =
-                    Some(ack.properties.receive_maximum().unwrap_or(u16::MAX).min(WINDOW.0 as u16));
+            Packet::Auth(notice) if self.stage == Stage::Challenge => {
+                self.stage = Stage::Connecting;
+                self.answer_challenge(notice, out)?;
+            }
+            Packet::ConnAck(ack) if self.stage == Stage::Connecting => {
+                self.stage = Stage::Subscribing;
+                self.window.credit = ack.properties.receive_maximum().unwrap_or(u16::MAX);
                 let inbox = self.keeper.identity.inbox("#");
                 let filters = vec![(&*inbox, SubscribeOptions::new(QoS::AtMostOnce))];
                 Subscribe { id: u16::MAX, filters, properties: Default::default() }
                     .encode(Version::V5, out)?;
                 self.keeper.next_hello = Duration::ZERO;
             }
+            Packet::Auth(_) | Packet::ConnAck(_) => {
+                return Err(Error::connection("the broker repeated its greeting"));
+            }
+            // A changed card follows at once, so the spool goes out in a suite that is still allowed.
+            Packet::SubAck(_) if self.stage == Stage::Subscribing => self.stage = Stage::Ready,
             // A PUBACK may be forged or sent from memory, so it clears nothing.
-            Packet::Ack(_) => self.credit = self.credit.map(|credit| credit.saturating_add(1)),
+            Packet::Ack(_) => self.window.credit = self.window.credit.saturating_add(1),
             Packet::Publish(Publish { topic, payload, .. }) => {
                 match control::inbox_subject(topic) {
-                    Some(subject::RECEIPT) => self.take_receipt(now, payload),
+                    Some(subject::RECEIPT) => {
+                        self.window.take_receipt(now, payload, &self.keeper, &mut self.spool)?
+                    }
                     Some(subject::HELLO) => {
                         let request =
                             self.keeper.take_hello(now, payload, &self.spool, &mut self.random)?;
@@ -236,38 +236,19 @@ impl<R: Random> DeviceSession<R> {
 
     /// Appends what is ready to send. Says whether more is, once `out` has been emptied.
     pub fn transmit(&mut self, now: Now, out: &mut Vec<u8>) -> Result<bool, Error> {
-        if self.credit.is_none() {
+        if !self.is_connected() {
             return Ok(false);
         }
         let requests = self.keeper.poll(now, &self.spool, &mut self.random)?;
         self.send_requests(requests, out)?;
-        if self.flights.is_empty() {
-            self.waiting.0 = now.steady;
-        } else if now.steady >= self.waiting.0 + self.waiting.1 {
-            self.waiting.1 = (2 * self.waiting.1).min(64 * FIRST_PATIENCE);
-            return Err(Error::connection("the gateway has sent no receipt"));
-        }
-        while let Some(credit @ 1..) = self.credit
-            && self.flights.len() < WINDOW.0
-            && self.flying_bytes < WINDOW.1
-        {
+        self.window.check_patience(now)?;
+        while self.window.has_room() {
             if out.len() >= FULL_OUTPUT {
                 return Ok(true);
             }
-            let id = self.packet_id % (u16::MAX - 1) + 1;
-            let send =
-                |message: Spooled<'_>| launch(&self.keeper, self.flights.back(), message, id, out);
-            let Some(flight) = self.spool.next(send)?.transpose()? else {
-                if self.flights.is_empty()
-                    && let damaged @ 1.. = self.spool.settle()
-                {
-                    self.failure = Some(Error::SpoolDamaged(damaged));
-                }
+            if !self.window.send_next(&self.keeper, &mut self.spool, out)? {
                 break;
-            };
-            (self.packet_id, self.credit) = (id, Some(credit - 1));
-            self.flying_bytes += flight.len;
-            self.flights.push_back(flight);
+            }
         }
         Ok(false)
     }
@@ -290,14 +271,13 @@ impl<R: Random> DeviceSession<R> {
 
     /// When to call [`transmit`](Self::transmit) and [`tend_spool`](Self::tend_spool) again.
     pub fn deadline(&self) -> Option<Duration> {
-        let hello = self.credit.map(|_| self.keeper.next_hello);
-        let receipt = self.flights.front().map(|_| self.waiting.0 + self.waiting.1);
-        [hello, receipt, self.spool.deadline()].into_iter().flatten().min()
+        let hello = self.is_connected().then_some(self.keeper.next_hello);
+        [hello, self.window.deadline(), self.spool.deadline()].into_iter().flatten().min()
     }
 
     /// Whether the broker has accepted the current connection.
     pub fn is_connected(&self) -> bool {
-        self.credit.is_some()
+        self.stage == Stage::Ready
     }
 
     /// Whether a gateway has told it the time.
@@ -315,14 +295,19 @@ impl<R: Random> DeviceSession<R> {
         self.spool.backlog()
     }
 
-    /// How many messages have left the spool with an answer since it was opened.
+    /// How many messages have left the spool with an answer since it was opened, refusals included.
     pub fn receipts(&self) -> u64 {
-        self.receipts
+        self.window.answered
+    }
+
+    /// How many of those answers were refusals.
+    pub fn refused(&self) -> u64 {
+        self.window.refused
     }
 
     /// A refusal or loss that has happened since the last call.
     pub fn take_failure(&mut self) -> Option<Error> {
-        self.failure.take()
+        self.window.refusal.take().or_else(|| self.spool.take_damage().map(Error::SpoolDamaged))
     }
 
     /// Its identity.
@@ -369,71 +354,5 @@ impl<R: Random> DeviceSession<R> {
             properties: properties.as_properties(),
         };
         Ok(Packet::Auth(answer).encode(Version::V5, out)?)
-    }
-
-    /// A receipt that does not verify is ignored: it is forged, or for another process's stream.
-    fn take_receipt(&mut self, now: Now, bytes: &[u8]) {
-        let Ok((receipt, tag)) = Receipt::parse(bytes) else { return };
-        let covers = |flight: &&mut Flight| {
-            flight.origin.stream == receipt.stream
-                && (receipt.first..=receipt.last).contains(&flight.origin.sequence)
-        };
-        let count = (receipt.last - receipt.first) as usize + 1;
-        let mut covered = self.flights.iter_mut().filter(covers).take(count).peekable();
-        let Some(first) = covered.peek() else { return };
-        let key = self
-            .keeper
-            .secret(first.epoch)
-            .map(|secret| secret.stream_key(&receipt.stream, &first.topic));
-        if !key.is_some_and(|key| key.verifies(&receipt, &tag)) {
-            return;
-        }
-        for flight in covered.filter(|flight| !flight.answered) {
-            flight.answered = true;
-            if let Some(refusal) = receipt.refusal {
-                note_refusal(&mut self.failure, &flight.topic, refusal);
-            }
-        }
-        while let Some(flight) = self.flights.pop_front_if(|flight| flight.answered) {
-            self.spool.answer(now.steady, flight.next);
-            self.flying_bytes -= flight.len;
-            self.receipts += 1;
-            self.waiting = (now.steady, FIRST_PATIENCE);
-        }
-    }
-}
-
-/// Appends the PUBLISH packet for a spooled message.
-fn launch(
-    keeper: &Keeper,
-    previous: Option<&Flight>,
-    message: Spooled<'_>,
-    id: u16,
-    out: &mut Vec<u8>,
-) -> Result<Flight, Error> {
-    let Spooled { topic, envelope, header, next } = message;
-    Publish { qos: QoS::AtLeastOnce, id, ..Publish::new(topic, envelope) }
-        .encode(Version::V5, out)?;
-    let mut epoch = header.epoch;
-    if epoch < keeper.identity.credentials().known_from
-        && let Some(old) = keeper.secret(epoch)
-    {
-        let start = out.len() - envelope.len();
-        keeper
-            .current()
-            .take_over(old, topic, &mut out[start..])
-            .map_err(|_| Error::SpoolDamaged(envelope.len() as u64))?;
-        epoch = keeper.current().epoch;
-    }
-    let topic = previous
-        .filter(|flight| *flight.topic == *topic)
-        .map_or_else(|| topic.into(), |flight| flight.topic.clone());
-    Ok(Flight { origin: header.origin, epoch, topic, len: envelope.len(), next, answered: false })
-}
-
-fn note_refusal(failure: &mut Option<Error>, topic: &str, refusal: Refusal) {
-    match failure {
-        Some(Error::Refused { count, .. }) => *count += 1,
-        _ => *failure = Some(Error::Refused { count: 1, topic: topic.into(), refusal }),
     }
 }

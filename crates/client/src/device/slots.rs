@@ -14,33 +14,45 @@ const SPOOLS: &str = "spool";
 
 pub(crate) struct Slot {
     pub disk: Folder,
+    number: u32,
     _claim: File,
 }
 
 /// Claims the first free spool in an identity folder, and moves abandoned messages into it.
-pub(crate) fn claim(identity: &Path) -> Result<Slot, Error> {
+pub(crate) fn claim(identity: &Path) -> Result<(Slot, Spool), Error> {
     let _lock = identity::lock(identity)?;
     let spools = Folder::open(identity.join(SPOOLS))?;
     let mut number = 0;
     let slot = loop {
         let disk = Folder::open(spools.path().join(number.to_string()))?;
         match identity::try_claim(disk.path())? {
-            Some(claim) => break Slot { disk, _claim: claim },
+            Some(claim) => break Slot { disk, number, _claim: claim },
             None => number += 1,
         }
     };
+    let mut spool = Spool::open(Arc::new(slot.disk.clone()))?;
     let others = spools
         .list()?
         .into_iter()
         .filter(|name| name.parse().is_ok_and(|other: u32| other != number));
     for path in others.map(|name| spools.path().join(name)).collect::<Vec<PathBuf>>() {
         if identity::try_claim(&path)?.is_some() {
-            Spool::open(Arc::new(slot.disk.clone()))?
-                .adopt(Spool::open(Arc::new(Folder::open(&path)?))?)?;
+            spool.adopt(Spool::open(Arc::new(Folder::open(&path)?))?)?;
             fs::remove_dir_all(path)?;
         }
     }
-    Ok(slot)
+    Ok((slot, spool))
+}
+
+impl Slot {
+    /// Removes an empty spool other than the first, so that old secrets need not be kept for it.
+    pub fn give_up(&self, identity: &Path) -> Result<(), Error> {
+        if self.number > 0 {
+            let _lock = identity::lock(identity)?;
+            fs::remove_dir_all(self.disk.path())?;
+        }
+        Ok(())
+    }
 }
 
 /// Whether another spool exists, whose messages may need any of the device's secrets.

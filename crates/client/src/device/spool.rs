@@ -27,6 +27,8 @@ pub(crate) struct Spool {
     last: Position,
     /// How many messages are at or after `answered`.
     pub pending: u64,
+    /// The bytes found damaged in spools that this one has adopted.
+    damaged: u64,
     /// What to see synced or answered, and by when.
     due: Option<(Position, Duration)>,
 }
@@ -50,8 +52,16 @@ impl Spool {
             }
         }
         let answered = answered.clamp(log.start(), log.end());
-        let mut spool =
-            Self { log, cursor, answered, marked: answered, last: answered, pending: 0, due: None };
+        let mut spool = Self {
+            log,
+            cursor,
+            answered,
+            marked: answered,
+            last: answered,
+            pending: 0,
+            damaged: 0,
+            due: None,
+        };
         spool.recount()?;
         spool.cursor.take_skipped();
         Ok(spool)
@@ -91,10 +101,15 @@ impl Spool {
         self.due.get_or_insert((next, now + SYNC_AFTER));
     }
 
-    /// Notes that nothing is in flight or left to send, and gives the bytes found damaged.
-    pub fn settle(&mut self) -> u64 {
+    /// Notes that nothing is in flight or left to send.
+    pub fn settle(&mut self) {
         (self.answered, self.pending) = (self.last, 0);
-        self.cursor.take_skipped()
+    }
+
+    /// The bytes found damaged since the last call, if any were.
+    pub fn take_damage(&mut self) -> Option<u64> {
+        Some(std::mem::take(&mut self.damaged) + self.cursor.take_skipped())
+            .filter(|bytes| *bytes > 0)
     }
 
     pub fn backlog(&self) -> u64 {
@@ -165,6 +180,7 @@ impl Spool {
         {
             self.write()?;
         }
+        self.damaged += other.cursor.take_skipped();
         self.log.sync()
     }
 

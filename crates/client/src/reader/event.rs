@@ -39,6 +39,9 @@ pub struct Message {
     pub trusted_time: bool,
     /// Whether its time is trusted and within five seconds of this reader's clock.
     pub live: bool,
+    /// Whether later messages of its stream came first. It fills a gap that was reported, and is
+    /// not the topic's latest value.
+    pub late: bool,
     /// Whether it was published to be retained.
     pub retain: bool,
     /// Whether it was published at QoS 0.

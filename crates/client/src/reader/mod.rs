@@ -3,9 +3,11 @@
 mod driver;
 mod event;
 mod opener;
+mod options;
 mod position;
 mod session;
 
 pub use driver::Reader;
 pub use event::{Event, Gap, Message, Notice, ReaderCounters};
-pub use session::{Lane, ReaderOptions, ReaderSession};
+pub use options::ReaderOptions;
+pub use session::{Lane, ReaderSession};

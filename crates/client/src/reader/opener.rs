@@ -3,8 +3,8 @@
 use std::iter;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use sealmq_seal::batch::Verifier;
+use foldhash::{HashMap, HashSet};
+use sealmq_seal::batch::{Verified, Verifier};
 use sealmq_seal::channel::{ChannelKey, ChannelOpener};
 use sealmq_seal::sign::{self, VerifyingKey};
 use sealmq_seal::wrap::{Expected, WrappingKey};
@@ -16,19 +16,25 @@ use sealmq_wire::{MemberId, Micros, Refusal, topic, versioned};
 use super::Message;
 use crate::Credentials;
 
-/// Past this many cached streams, or unopened wraps, they are dropped and fetched again.
+/// Past this many cached streams, or bytes of wraps, they are dropped and fetched again.
 const MAX_CACHED: usize = 1 << 16;
+const MAX_WRAP_BYTES: usize = 64 << 20;
+const MAX_WRAP: usize = 80 << 10;
 
 pub(crate) struct Opener {
     site: SiteId,
     reader: MemberId,
     wrapping: WrappingKey,
-    view_version: u64,
+    pub view_version: u64,
+    has_view: bool,
+    /// The epochs whose gateway has said that it no longer has their key.
+    lost: HashSet<(MemberId, u32)>,
     gateways: HashMap<MemberId, Option<Gateway>>,
     sources: HashMap<MemberId, ViewSource>,
     /// Wraps by gateway, epoch and name. Most are old, so each is opened only when it is needed.
     wraps: HashMap<(MemberId, u32), HashMap<String, Signed<Wrap>>>,
-    wrap_count: usize,
+    /// What has come since these were last dropped.
+    wrap_bytes: usize,
     keys: HashMap<(MemberId, u32, bool, String), ChannelKey>,
     streams: HashMap<(MemberId, StreamId), Stream>,
     /// Wraps that did not verify, for the session to report.
@@ -40,8 +46,8 @@ pub(crate) enum Closed {
     Refused(Refusal),
     /// The view does not have its gateway or source. A newer one may be on its way.
     Stranger,
-    /// It is authentic, and the key has yet to come from this gateway.
-    NoKey(Arc<str>, MemberId, u32),
+    /// It is authentic, and this gateway has yet to send the key of this epoch.
+    NoKey(Arc<str>, u32),
 }
 
 struct Gateway {
@@ -70,25 +76,30 @@ impl Opener {
             site: credentials.membership.site,
             reader: credentials.membership.id,
             wrapping: credentials.keyring.wrapping(),
-            view_version: 0,
+            view_version: credentials.view_version,
+            has_view: false,
+            lost: HashSet::default(),
             gateways: HashMap::default(),
             sources: HashMap::default(),
             wraps: HashMap::default(),
-            wrap_count: 0,
+            wrap_bytes: 0,
             keys: HashMap::default(),
             streams: HashMap::default(),
             bad_wraps: Vec::new(),
         }
     }
 
-    /// Takes a view that the authority signed for this reader. Says whether it is newer.
-    pub fn take_view(&mut self, signed: &Signed<View>) -> Result<bool, Refusal> {
+    /// Takes a view that the authority signed for this reader.
+    pub fn take_view(&mut self, signed: &Signed<View>) -> Result<(), Refusal> {
         let view = sign::verify(&self.site, &self.site, signed)?;
         if view.reader != self.reader {
             return Err(Refusal::Forbidden);
         }
-        if view.version <= self.view_version {
-            return if view.version == self.view_version { Ok(false) } else { Err(Refusal::Stale) };
+        if view.version < self.view_version {
+            return Err(Refusal::Stale);
+        }
+        if std::mem::replace(&mut self.has_view, true) && view.version == self.view_version {
+            return Ok(());
         }
         let gateways = view.gateways.into_iter().map(|gateway| {
             let key = gateway.signing.and_then(|key| VerifyingKey::from_bytes(&key).ok());
@@ -103,7 +114,7 @@ impl Opener {
         self.sources = view.sources.into_iter().map(|source| (source.id, source)).collect();
         self.view_version = view.version;
         self.streams.clear();
-        Ok(true)
+        Ok(())
     }
 
     /// Takes the wrap that came on `key/<path>`. One that is `fresh` is about to be needed.
@@ -118,21 +129,35 @@ impl Opener {
         let mut number =
             || levels.next().and_then(|level| level.parse().ok()).ok_or(Refusal::Malformed);
         let (gateway, epoch) = (number()?, number()?);
-        if self.wrap_count >= MAX_CACHED {
-            (self.wraps, self.wrap_count) = Default::default();
+        if bytes.len() > MAX_WRAP {
+            return Err(Refusal::Malformed);
+        }
+        if self.wrap_bytes >= MAX_WRAP_BYTES {
+            (self.wraps, self.wrap_bytes, self.keys, self.lost) = Default::default();
         }
         self.wraps
             .entry((gateway, epoch))
             .or_default()
             .insert(path.into(), versioned::decode(bytes)?);
-        self.wrap_count += 1;
+        self.wrap_bytes += 256 + path.len() + bytes.len();
         if fresh {
             self.open_wraps(gateway, epoch, now);
         }
         Ok(())
     }
 
-    /// Verifies and decrypts an envelope. `live` is left for the caller to decide.
+    /// Checks the gateway's signature, and gives its name.
+    pub fn verify<'a>(
+        &mut self,
+        topic: &str,
+        envelope: ChannelEnvelope<'a>,
+    ) -> Result<(Verified<'a>, Arc<str>), Closed> {
+        let gateway = self.gateways.get_mut(&envelope.header.gateway).ok_or(Closed::Stranger)?;
+        let gateway = gateway.as_mut().ok_or(Refusal::UnknownKey)?;
+        Ok((gateway.verifier.verify(topic, envelope)?, gateway.name.clone()))
+    }
+
+    /// Verifies and decrypts an envelope. `live` and `late` are left for the caller to decide.
     pub fn open(
         &mut self,
         topic: &str,
@@ -140,9 +165,7 @@ impl Opener {
         now: Micros,
     ) -> Result<Message, Closed> {
         let header = envelope.header;
-        let gateway = self.gateways.get_mut(&header.gateway).ok_or(Closed::Stranger)?;
-        let gateway = gateway.as_mut().ok_or(Refusal::UnknownKey)?;
-        let (verified, gateway) = (gateway.verifier.verify(topic, envelope)?, gateway.name.clone());
+        let (verified, gateway) = self.verify(topic, envelope)?;
         let (key, attested) =
             ((header.origin.device, header.origin.stream), header.flags.has(Flags::ATTESTED));
         let fits = |it: &&Stream| {
@@ -168,6 +191,7 @@ impl Opener {
             gateway_time: header.gateway_time,
             trusted_time: header.flags.has(Flags::TRUSTED_TIME),
             live: false,
+            late: false,
             retain: header.flags.has(Flags::RETAIN),
             best_effort: header.flags.has(Flags::BEST_EFFORT),
             attested,
@@ -204,7 +228,10 @@ impl Opener {
         });
         let opener = keys.find_map(|key| key.opener(topic, header));
         let opener =
-            opener.ok_or_else(|| Closed::NoKey(gateway.clone(), header.gateway, header.epoch))?;
+            opener.ok_or_else(|| match self.lost.contains(&(header.gateway, header.epoch)) {
+                true => Closed::Refused(Refusal::UnknownKey),
+                false => Closed::NoKey(gateway.clone(), header.epoch),
+            })?;
         Ok(Stream { topic: topic.into(), source, attested, opener })
     }
 
@@ -221,6 +248,7 @@ impl Opener {
         for wrap in self.wraps.remove(&(gateway, epoch)).into_iter().flat_map(HashMap::into_values)
         {
             match self.wrapping.open::<Vec<ChannelKey>>(&wrap, expected) {
+                Ok(keys) if keys.is_empty() => _ = self.lost.insert((gateway, epoch)),
                 Ok(keys) => {
                     let entry = |key: ChannelKey| {
                         ((gateway, epoch, key.is_private(), key.scope().into()), key)

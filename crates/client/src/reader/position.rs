@@ -9,8 +9,6 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use sealmq_store::{Cursor, Disk, Log};
 use sealmq_wire::envelope::{Origin, StreamId};
-use sealmq_wire::message::Signed;
-use sealmq_wire::policy::View;
 use sealmq_wire::ranges::Ranges;
 use sealmq_wire::{DAY, MemberId, Micros, versioned};
 use serde::{Deserialize, Serialize};
@@ -21,6 +19,8 @@ use crate::Error;
 const MEMORY: Micros = 90 * DAY;
 /// Past this many gaps in a stream, the oldest is given up, so that a lossy link costs no more.
 const MAX_GAPS: usize = 1024;
+/// Past this many streams of one device, its oldest are forgotten early.
+const MAX_STREAMS: usize = 200_000;
 const SMALLEST_SEGMENT: u64 = 256 << 10;
 /// The most streams in one record.
 const CHUNK: usize = 4096;
@@ -29,14 +29,11 @@ type Key = (MemberId, StreamId);
 
 #[derive(Default)]
 pub(crate) struct Position {
-    /// The newest view, kept so that a broker cannot bring back an older one after a restart.
-    pub view: Option<Signed<View>>,
     log: Option<Log>,
     streams: HashMap<Key, Seen>,
     changed: Vec<Key>,
-    view_changed: bool,
-    /// The last gateway time of any forgotten stream. An unknown stream from before may be a replay.
-    horizon: Micros,
+    /// Each device's last gateway time on a forgotten stream. What is no newer may be a replay.
+    horizons: HashMap<MemberId, Micros>,
     /// The size at which the segment is replaced.
     full_at: u64,
 }
@@ -51,14 +48,15 @@ struct Seen {
 
 #[derive(Serialize, Deserialize)]
 struct Update {
-    horizon: Micros,
-    view: Option<Signed<View>>,
+    horizons: Vec<(MemberId, Micros)>,
     streams: Vec<(Key, Seen)>,
 }
 
 /// How a message stands to those seen before.
 pub(crate) enum Novelty {
     Next,
+    /// It fills a gap.
+    Late,
     Duplicate,
     /// It is too old to tell.
     Forgotten,
@@ -74,8 +72,7 @@ impl Position {
         while let Some(record) = cursor.next(&log)? {
             let update: Update = versioned::decode(record.body)
                 .map_err(|error| Error::Corrupt("read position", error))?;
-            position.horizon = update.horizon;
-            position.view = update.view.or(position.view);
+            position.horizons.extend(update.horizons);
             position.streams.extend(update.streams);
         }
         Ok(Self { log: Some(log), ..position })
@@ -83,17 +80,18 @@ impl Position {
 
     pub fn judge(&self, origin: Origin, gateway_time: Micros) -> Novelty {
         let seen = self.streams.get(&(origin.device, origin.stream));
+        if seen.is_some_and(|seen| seen.ranges.contains(origin.sequence)) {
+            return Novelty::Duplicate;
+        }
+        if self.horizons.get(&origin.device).is_some_and(|horizon| gateway_time <= *horizon) {
+            return Novelty::Forgotten;
+        }
         match (seen.and_then(|seen| seen.ranges.last()), origin.sequence) {
-            (None, _) if gateway_time <= self.horizon => Novelty::Forgotten,
             (None, 0) => Novelty::Next,
             (None, sequence) => Novelty::After(0..=sequence - 1, true),
-            (Some(last), sequence) if sequence > last && sequence - last > 1 => {
+            (Some(last), sequence) if sequence < last => Novelty::Late,
+            (Some(last), sequence) if sequence - last > 1 => {
                 Novelty::After(last + 1..=sequence - 1, false)
-            }
-            (Some(last), sequence)
-                if sequence <= last && seen.is_some_and(|seen| seen.ranges.contains(sequence)) =>
-            {
-                Novelty::Duplicate
             }
             _ => Novelty::Next,
         }
@@ -113,33 +111,28 @@ impl Position {
         }
     }
 
-    pub fn set_view(&mut self, view: Signed<View>) {
-        (self.view, self.view_changed) = (Some(view), true);
-    }
-
-    pub fn is_changed(&self) -> bool {
-        self.view_changed || !self.changed.is_empty()
-    }
-
     /// Makes it durable.
     pub fn commit(&mut self, now: Micros) -> Result<(), Error> {
         let full = self.log.as_ref().is_some_and(|log| log.end() - log.start() >= self.full_at);
         if full {
             self.forget_old(now);
-            (self.changed, self.view_changed) = (self.streams.keys().copied().collect(), true);
+            self.changed = self.streams.keys().copied().collect();
         }
         if let Some(log) = self.log.as_mut().filter(|_| full) {
             log.roll()?;
         }
-        while self.is_changed() {
+        let mut horizons = full.then(|| self.horizons.clone().into_iter().collect());
+        while !self.changed.is_empty() || horizons.is_some() {
             let keys = self.changed.drain(self.changed.len().saturating_sub(CHUNK)..);
             let streams = keys.filter_map(|key| {
                 let seen = self.streams.get_mut(&key)?;
                 seen.changed = false;
                 Some((key, seen.clone()))
             });
-            let view = std::mem::take(&mut self.view_changed).then(|| self.view.clone()).flatten();
-            let update = Update { horizon: self.horizon, view, streams: streams.collect() };
+            let update = Update {
+                horizons: horizons.take().unwrap_or_default(),
+                streams: streams.collect(),
+            };
             if let Some(log) = &mut self.log {
                 log.append(&[&versioned::encode(&update)]);
             }
@@ -156,7 +149,19 @@ impl Position {
     fn forget_old(&mut self, now: Micros) {
         // One wrong clock, the reader's or a gateway's, must not be enough to forget a stream.
         let newest = self.streams.values().map(|seen| seen.last_time).max().unwrap_or_default();
-        let old = self.streams.extract_if(|_, seen| seen.last_time + MEMORY < now.min(newest));
-        self.horizon = old.map(|(_, seen)| seen.last_time).fold(self.horizon, Micros::max);
+        let mut times: HashMap<MemberId, Vec<Micros>> = HashMap::default();
+        self.streams
+            .iter()
+            .for_each(|((device, _), seen)| times.entry(*device).or_default().push(seen.last_time));
+        times.retain(|_, times| times.len() > MAX_STREAMS);
+        times.values_mut().for_each(|times| times.sort_unstable_by(|a, b| b.cmp(a)));
+        let is_old = |(device, _): &Key, seen: &mut Seen| {
+            seen.last_time + MEMORY < now.min(newest)
+                || times.get(device).is_some_and(|times| seen.last_time <= times[MAX_STREAMS])
+        };
+        for ((device, _), seen) in self.streams.extract_if(is_old) {
+            let horizon = self.horizons.entry(device).or_default();
+            *horizon = seen.last_time.max(*horizon);
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! A reader's protocol logic: subscribe, open in order, and acknowledge what is committed.
 
+mod intake;
+
 use std::collections::VecDeque;
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,19 +11,17 @@ use sealmq_mqtt::{
     Ack, AckKind, Connect, Packet, Property, PropertyList, Publish, QoS, RetainHandling, SubAck,
     Subscribe, SubscribeOptions, Version,
 };
-use sealmq_seal::sign;
 use sealmq_store::Disk;
 use sealmq_wire::access::Role;
 use sealmq_wire::control::{self, subject};
-use sealmq_wire::envelope::{ChannelEnvelope, Flags};
-use sealmq_wire::message::Ask;
-use sealmq_wire::{Micros, Refusal, SECOND, login, topic, versioned};
+use sealmq_wire::{Micros, Refusal, SECOND, login, topic};
 
-use super::opener::{Closed, Opener};
+use self::intake::{Arrival, Held, Way};
+use super::opener::Opener;
 use super::position::{Novelty, Position};
-use super::{Event, Gap, Message, Notice, ReaderCounters};
+use super::{Event, Gap, Message, Notice, ReaderCounters, ReaderOptions};
 use crate::clock::Now;
-use crate::{Address, Error, Identity, connection};
+use crate::{Error, Identity, connection};
 
 const LIVE_WITHIN: Micros = 5 * SECOND;
 const RECEIVE_MAXIMUM: u16 = 4096;
@@ -32,28 +31,6 @@ const COMMIT_DELAY: Duration = Duration::from_millis(5);
 const FULL_COMMIT: (usize, usize) = (1024, 1 << 20);
 const GREET_EVERY: Duration = Duration::from_secs(300);
 const ASK_AGAIN: Duration = Duration::from_secs(1);
-/// How long a message from an unknown gateway or device waits for a newer view.
-const STRANGER_WAIT: Duration = Duration::from_secs(10);
-/// The most bytes of QoS 0 messages that wait for a key. The broker's window bounds the others.
-const MAX_HELD: usize = 64 << 20;
-
-/// How a [`Reader`](crate::Reader) is opened.
-#[derive(Debug, Clone)]
-pub struct ReaderOptions {
-    /// Where to connect.
-    pub address: Address,
-    /// How long opening keeps trying to reach the node. The default is 10 s.
-    pub patience: Duration,
-    /// Whether to go on from where this identity last stopped on these filters. It is the default.
-    /// Without it, the reader starts from the retained values and keeps nothing.
-    pub resume: bool,
-    /// Whether to take messages from unmodified clients, for which only the broker vouches.
-    pub attested: bool,
-    /// Whether to subscribe at QoS 0, so that a slow reader skips messages and stays current.
-    pub best_effort: bool,
-    /// Whether to take envelopes over the node's plain listener if it has one. It is the default.
-    pub lane: bool,
-}
 
 /// The plain connection that the broker has offered.
 #[derive(Clone)]
@@ -79,11 +56,7 @@ pub struct ReaderSession {
     lane_attached: bool,
     /// Opened messages and notices, in order, each with the acknowledgement that it earns.
     ready: VecDeque<(Option<Event>, Option<Owed>)>,
-    /// Envelopes that cannot be opened yet, and their topics, on which nothing may overtake them.
-    held: VecDeque<Held>,
-    held_topics: HashSet<String>,
-    held_bytes: usize,
-    retry_at: Option<Duration>,
+    held: Held,
     owed: Vec<Owed>,
     uncommitted_bytes: usize,
     commit_at: Option<Duration>,
@@ -98,38 +71,6 @@ pub struct ReaderSession {
 struct Owed {
     id: u16,
     mark: Option<[u8; 16]>,
-}
-
-struct Held {
-    topic: String,
-    envelope: Vec<u8>,
-    id: u16,
-    on_lane: bool,
-    since: Duration,
-}
-
-impl Default for ReaderOptions {
-    fn default() -> Self {
-        let patience = Duration::from_secs(10);
-        Self {
-            address: Address::default(),
-            patience,
-            resume: true,
-            attested: false,
-            best_effort: false,
-            lane: true,
-        }
-    }
-}
-
-impl ReaderOptions {
-    /// What tells one of an identity's read positions from another.
-    pub(crate) fn session_name(&self, filters: &[String]) -> String {
-        let filters: std::collections::BTreeSet<_> = filters.iter().collect();
-        hex::encode(
-            &sign::digest(&versioned::encode(&(filters, self.attested, self.best_effort)))[..8],
-        )
-    }
 }
 
 impl ReaderSession {
@@ -151,15 +92,10 @@ impl ReaderSession {
             || format!("{:016x}", fastrand::u64(..)),
             |_| options.session_name(&filters),
         );
-        let (position, mut opener) = (
+        let (position, opener) = (
             disk.map(Position::open).transpose()?.unwrap_or_default(),
             Opener::new(identity.credentials()),
         );
-        if let Some(view) = &position.view {
-            opener.take_view(view).map_err(|_| {
-                Error::Corrupt("read position", sealmq_wire::FormatError::Malformed)
-            })?;
-        }
         Ok(Self {
             client_id: format!("{}/{name}", identity.name()),
             identity,
@@ -172,10 +108,7 @@ impl ReaderSession {
             lane: None,
             lane_attached: false,
             ready: VecDeque::new(),
-            held: VecDeque::new(),
-            held_topics: HashSet::default(),
-            held_bytes: 0,
-            retry_at: None,
+            held: Held::default(),
             owed: Vec::new(),
             uncommitted_bytes: 0,
             commit_at: None,
@@ -226,7 +159,7 @@ impl ReaderSession {
         (self.subscribed, self.lane, self.lane_attached) = (false, None, false);
         self.owed.clear();
         self.ready.retain(|(_, owed)| owed.is_none());
-        self.held.retain(|held| held.id == 0);
+        self.held.keep_best_effort();
     }
 
     /// Takes a packet from the TLS connection.
@@ -268,9 +201,15 @@ impl ReaderSession {
     /// Takes a packet from the lane, where anyone may have changed it.
     pub fn handle_lane(&mut self, now: Now, packet: Packet<'_>) -> Result<(), Error> {
         match packet {
-            Packet::Publish(publish) => {
-                self.offer(now, publish.topic, publish.payload, publish.id, true)
-            }
+            Packet::Publish(publish) => self.offer(
+                now,
+                Arrival {
+                    topic: publish.topic,
+                    envelope: publish.payload,
+                    id: publish.id,
+                    way: Way::Lane,
+                },
+            ),
             Packet::ConnAck(ack) if !ack.reason.is_error() => {
                 self.lane_attached = true;
                 Ok(())
@@ -347,16 +286,15 @@ impl ReaderSession {
             Publish::new(&control::request(home, self.identity.name()), &[])
                 .encode(Version::V5, out)?;
         }
-        if self.subscribed && self.retry_at.is_some_and(|at| at <= now.steady) {
-            self.retry_at = None;
-            self.retry_held(now, Some(out))?;
+        if self.subscribed && self.held.ask_at.is_some_and(|at| at <= now.steady) {
+            self.ask_for_held(now, out)?;
         }
         Ok(())
     }
 
     /// When to call [`tend`](Self::tend) again.
     pub fn deadline(&self) -> Option<Duration> {
-        let sends = self.retry_at.into_iter().chain([self.greet_at]).filter(|_| self.subscribed);
+        let sends = self.held.ask_at.into_iter().chain([self.greet_at]).filter(|_| self.subscribed);
         sends.chain(self.commit_at).min()
     }
 
@@ -375,169 +313,6 @@ impl ReaderSession {
         &self.identity
     }
 
-    fn take(&mut self, now: Now, publish: Publish<'_>) -> Result<(), Error> {
-        let Publish { topic, payload, id, retain, .. } = publish;
-        let Some(what) = control::inbox_subject(topic) else {
-            return self.offer(now, topic, payload, id, false);
-        };
-        let outcome = match what.split_once('/').unwrap_or((what, "")) {
-            (subject::DATA, path) => {
-                return self.offer(
-                    now,
-                    path.split_once('/').unwrap_or_default().1,
-                    payload,
-                    id,
-                    false,
-                );
-            }
-            _ if payload.is_empty() => Ok(()),
-            (subject::KEY, path) => self.opener.take_wrap(path, payload, !retain, now.wall),
-            (subject::CARD, _) => self.identity.take_card(payload)?,
-            (subject::VIEW, _) => {
-                versioned::decode(payload).map_err(Refusal::from).and_then(|view| {
-                    if self.opener.take_view(&view)? {
-                        self.position.set_view(view);
-                        self.commit_at.get_or_insert(now.steady + COMMIT_DELAY);
-                    }
-                    Ok(())
-                })
-            }
-            _ => Ok(()),
-        };
-        self.ready.extend((id != 0).then_some((None, Some(Owed { id, mark: None }))));
-        for refusal in outcome.err().into_iter().chain(mem::take(&mut self.opener.bad_wraps)) {
-            self.refuse(topic, refusal, None);
-        }
-        self.retry_held(now, None)
-    }
-
-    fn offer(
-        &mut self,
-        now: Now,
-        topic: &str,
-        envelope: &[u8],
-        id: u16,
-        on_lane: bool,
-    ) -> Result<(), Error> {
-        let behind = !self.held.is_empty() && self.held_topics.contains(topic);
-        if behind || self.attempt(now, topic, envelope, id, on_lane, false)?.is_some() {
-            self.hold(
-                now,
-                Held {
-                    topic: topic.into(),
-                    envelope: envelope.into(),
-                    id,
-                    on_lane,
-                    since: now.steady,
-                },
-            );
-        }
-        Ok(())
-    }
-
-    /// Opens or refuses an envelope, or says why it must wait.
-    fn attempt(
-        &mut self,
-        now: Now,
-        topic: &str,
-        bytes: &[u8],
-        id: u16,
-        on_lane: bool,
-        overdue: bool,
-    ) -> Result<Option<Closed>, Error> {
-        let opened = ChannelEnvelope::parse(bytes)
-            .map_err(|error| Closed::Refused(error.into()))
-            .and_then(|envelope| {
-                if !topic::any_covers(&self.filters, topic) {
-                    return Err(Refusal::Forbidden.into());
-                }
-                Ok((envelope.header, self.opener.open(topic, envelope, now.wall)?))
-            });
-        for refusal in mem::take(&mut self.opener.bad_wraps) {
-            self.refuse(&self.identity.inbox(subject::KEY), refusal, None);
-        }
-        let refusal = match opened {
-            Ok((header, message)) => {
-                let event =
-                    (!header.flags.has(Flags::HEARTBEAT)).then_some(Event::Message(message));
-                self.ready.push_back((
-                    event,
-                    (id != 0).then(|| Owed { id, mark: on_lane.then(|| header.mark()) }),
-                ));
-                return Ok(None);
-            }
-            Err(Closed::Refused(refusal)) => refusal,
-            Err(Closed::Stranger) if overdue => Refusal::UnknownKey,
-            Err(waiting) => return Ok(Some(waiting)),
-        };
-        self.refuse(topic, refusal, (id != 0 && !on_lane).then_some(Owed { id, mark: None }));
-        if on_lane { Err(self.distrust_lane()) } else { Ok(None) }
-    }
-
-    fn hold(&mut self, now: Now, held: Held) {
-        if held.id == 0 && self.held_bytes > MAX_HELD {
-            return self.refuse(&held.topic, Refusal::UnknownKey, None);
-        }
-        // A key that was pushed is usually a moment behind, so the first request waits a little.
-        self.retry_at.get_or_insert(now.steady + COMMIT_DELAY);
-        self.held_bytes += size_of::<Held>() + held.topic.len() + held.envelope.len();
-        self.held_topics.insert(held.topic.clone());
-        self.held.push_back(held);
-    }
-
-    /// Tries the held envelopes again. With `out`, it also asks for the keys that they lack.
-    fn retry_held(&mut self, now: Now, mut out: Option<&mut Vec<u8>>) -> Result<(), Error> {
-        if out.is_some() && !self.held.is_empty() {
-            self.retry_at = Some(now.steady + ASK_AGAIN);
-        }
-        self.held_topics.clear();
-        self.held_bytes = 0;
-        let mut asked = HashSet::default();
-        for held in mem::take(&mut self.held) {
-            let waited = now.steady.saturating_sub(held.since);
-            if !self.held_topics.contains(&held.topic) {
-                let overdue = out.is_some() && waited >= STRANGER_WAIT;
-                match self.attempt(
-                    now,
-                    &held.topic,
-                    &held.envelope,
-                    held.id,
-                    held.on_lane,
-                    overdue,
-                )? {
-                    None => continue,
-                    Some(Closed::NoKey(name, gateway, epoch)) => {
-                        // One key usually opens every topic that waits, so ask for each scope once.
-                        let rights = &self.identity.credentials().card.topics;
-                        let filter =
-                            rights.iter().find(|filter| topic::covers(filter, &held.topic));
-                        let scope = sealmq_seal::channel::scope(
-                            filter.map_or("", |filter| filter),
-                            &held.topic,
-                        );
-                        if let Some(out) =
-                            out.as_deref_mut().filter(|_| asked.insert((gateway, epoch, scope)))
-                        {
-                            let request = self.identity.ask(&Ask::Keys {
-                                gateway,
-                                epoch,
-                                topic: held.topic.clone(),
-                            });
-                            Publish::new(&control::request(&name, self.identity.name()), &request)
-                                .encode(Version::V5, out)?;
-                        }
-                        if waited >= 2 * ASK_AGAIN && self.first_telling(&held.topic) {
-                            self.notify(Notice::WaitingForKey(held.topic.clone()));
-                        }
-                    }
-                    Some(_) => {}
-                }
-            }
-            self.hold(now, held);
-        }
-        Ok(())
-    }
-
     fn deliver(
         &mut self,
         now: Now,
@@ -546,6 +321,10 @@ impl ReaderSession {
     ) -> Result<Option<Event>, Error> {
         let gap = match self.position.judge(message.origin, message.gateway_time) {
             Novelty::Next => None,
+            Novelty::Late => {
+                message.late = true;
+                None
+            }
             Novelty::Duplicate => {
                 self.counters.duplicates += 1;
                 self.owe(now, owed, message.payload.len());
