@@ -57,6 +57,8 @@ struct Tls {
     records: Records,
     partial: Buffer,
     unsent: Buffer,
+    /// Whether rustls has refused the peer's bytes. It must not be shown them again.
+    failed: bool,
 }
 
 impl Link {
@@ -96,6 +98,7 @@ impl Link {
         let Some(tls) = &mut self.tls else {
             return receive(&self.stream, into, size, self.hung_up);
         };
+        tls.check()?;
         let (incoming, cipher) = (&mut scratch.incoming, &mut scratch.cipher);
         incoming.clear();
         incoming.extend(tls.partial.as_slice());
@@ -103,6 +106,7 @@ impl Link {
         cipher.clear();
         let stop = tls.records.process(incoming, into, Outgoing::Nothing, cipher);
         if stop.is_err() {
+            tls.failed = true;
             tls.records.alert(incoming, cipher);
         }
         tls.partial.clear();
@@ -214,7 +218,12 @@ impl Link {
     fn new(stream: TcpStream, records: Option<Records>) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         let tls = records.map(|records| {
-            Box::new(Tls { records, partial: Buffer::default(), unsent: Buffer::default() })
+            Box::new(Tls {
+                records,
+                partial: Buffer::default(),
+                unsent: Buffer::default(),
+                failed: false,
+            })
         });
         Ok(Self { stream, tls, hung_up: false })
     }
@@ -235,6 +244,13 @@ impl Source for Link {
 }
 
 impl Tls {
+    fn check(&self) -> io::Result<()> {
+        match self.failed {
+            true => Err(io::Error::new(ErrorKind::InvalidData, "TLS has failed on this link")),
+            false => Ok(()),
+        }
+    }
+
     fn write(
         &mut self,
         stream: &TcpStream,
@@ -272,6 +288,7 @@ impl Tls {
     }
 
     fn encrypt(&mut self, outgoing: Outgoing<'_>, cipher: &mut Buffer) -> io::Result<Stop> {
+        self.check()?;
         // `partial` never holds a whole record, so this yields no plaintext.
         let plain = &mut Buffer::default();
         self.records.process(&mut self.partial, plain, outgoing, cipher)
