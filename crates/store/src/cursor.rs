@@ -56,6 +56,11 @@ impl Cursor {
         std::mem::take(&mut self.skipped)
     }
 
+    /// How often it has had to read a file since the last call.
+    pub fn take_reads(&mut self) -> usize {
+        std::mem::take(&mut self.window.reads)
+    }
+
     /// The next intact record, written or not, or `None` at the end of the log.
     pub fn next<'a>(&'a mut self, log: &'a Log) -> io::Result<Option<Record<'a>>> {
         self.position = self.position.max(log.start());
@@ -97,6 +102,7 @@ pub(crate) struct Window {
     start: Position,
     len: usize,
     buffer: Vec<u8>,
+    reads: usize,
 }
 
 impl Window {
@@ -145,6 +151,7 @@ impl Window {
                 self.buffer = vec![0; room];
             }
             self.len = 0;
+            self.reads += 1;
             file.read_at(&mut self.buffer[..len], position - segment.start)?;
             (self.start, self.len) = (position, len);
         }

@@ -19,5 +19,5 @@ pub use cursor::{Cursor, Record};
 pub use disk::{Disk, File, Folder, read_whole, replace_whole};
 pub use log::{Log, Position, Segment, SyncJob};
 pub use record::{MAX_RECORD, RECORD_OVERHEAD};
-pub use recover::Damage;
+pub use recover::{Damage, settled_len};
 pub use sim::SimDisk;

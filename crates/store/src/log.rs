@@ -119,7 +119,10 @@ impl Log {
         // Padding and reserved space go, so that the segment ends where the next one starts.
         self.file.truncate(self.written - self.active().start)?;
         self.file.sync()?;
-        let (segment, file) = recover::create(&*self.disk, self.written)?;
+        let (segment, file) = recover::create(&*self.disk, self.written).inspect_err(|_| {
+            // The current segment will grow past it. If it cannot go now, the next open drops it.
+            drop(self.disk.remove(&recover::file_name(self.written)));
+        })?;
         self.segments.push_back(segment);
         (self.file, self.written, self.synced) = (file, segment.end, segment.end);
         Ok(())

@@ -34,8 +34,7 @@ type Opened = (VecDeque<Segment>, Arc<dyn File>, Option<Damage>);
 
 pub(crate) fn open(disk: &dyn Disk) -> io::Result<Opened> {
     let names = disk.list()?;
-    let mut starts: Vec<Position> =
-        names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect();
+    let mut starts: Vec<Position> = names.iter().filter_map(|name| segment_start(name)).collect();
     starts.sort_unstable();
     let mut segments = VecDeque::new();
     let mut last = None;
@@ -44,6 +43,11 @@ pub(crate) fn open(disk: &dyn Disk) -> io::Result<Opened> {
         check_version(&*file, start)?;
         let end = start.checked_add(file.size()?).filter(|end| *end < 1 << 62);
         let overlaps = segments.back().is_some_and(|previous: &Segment| previous.end > start);
+        if overlaps && file.size()? <= MAGIC.len() as u64 {
+            // A roll failed after naming it, and the log went on in the segment before.
+            disk.remove(&file_name(start))?;
+            continue;
+        }
         let end = end.filter(|_| !overlaps).ok_or_else(|| {
             io::Error::other(format!("{} is not part of this log; move it away", file_name(start)))
         })?;
@@ -72,6 +76,23 @@ pub(crate) fn create(disk: &dyn Disk, start: Position) -> io::Result<(Segment, A
     let name = file_name(start);
     replace_whole(disk, &name, &MAGIC)?;
     Ok((Segment { start, end: start + MAGIC.len() as u64 }, disk.open_to_append(&name)?))
+}
+
+/// How much of the segment called `name` is whole records, or `None` if that is no segment's name.
+///
+/// Those bytes never change, even while a log writes the file. What follows them can: it is padding
+/// that later records replace, or a tail that the next open cuts off.
+pub fn settled_len(name: &str, file: &dyn File) -> io::Result<Option<u64>> {
+    let Some(start) = segment_start(name) else { return Ok(None) };
+    let end = start.saturating_add(file.size()?);
+    if end - start < MAGIC.len() as u64 || end >= 1 << 62 {
+        return file.size().map(Some);
+    }
+    Ok(Some(intact_end(file, Segment { start, end })? - start))
+}
+
+fn segment_start(name: &str) -> Option<Position> {
+    name.strip_suffix(".log")?.parse().ok()
 }
 
 pub(crate) fn file_name(start: Position) -> String {

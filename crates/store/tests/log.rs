@@ -1,10 +1,11 @@
 //! The log against crashes, decay and a full disk.
 
+use std::io;
 use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sealmq_store::{Cursor, Disk, Folder, Log, SimDisk};
+use sealmq_store::{Cursor, Disk, File, Folder, Log, SimDisk};
 
 const FIRST: &str = "00000000000000000000.log";
 
@@ -139,5 +140,49 @@ proptest! {
                 synced = model.len();
             }
         }
+    }
+}
+
+/// A disk that can name a new segment but not open it.
+struct NoSecondSegment(SimDisk);
+
+impl Disk for NoSecondSegment {
+    fn list(&self) -> io::Result<Vec<String>> {
+        self.0.list()
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        if name == FIRST { self.0.open(name) } else { Err(io::Error::other("too many files")) }
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.0.create(name)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.0.rename(from, to)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.0.remove(name)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync()
+    }
+}
+
+#[test]
+fn a_failed_roll_leaves_a_log_that_opens_even_if_a_power_cut_undoes_the_cleaning() {
+    for seed in 0..16 {
+        let disk = SimDisk::default();
+        let (mut log, _) = Log::open(Arc::new(NoSecondSegment(disk.clone()))).unwrap();
+        log.append(&[b"a"]);
+        assert!(log.roll().is_err());
+        assert_eq!(disk.list().unwrap(), [FIRST]);
+        log.append(&[b"b"]);
+        log.sync().unwrap();
+        disk.cut_power(seed);
+        assert_eq!(read_all(&open(&disk)), (vec![b"a".to_vec(), b"b".to_vec()], 0));
     }
 }
