@@ -48,6 +48,20 @@ pub struct Limits {
     pub connections: usize,
     /// The most sessions, connected or not.
     pub sessions: usize,
+    /// The most connections of one principal.
+    pub connections_each: usize,
+    /// The most sessions of one principal.
+    pub sessions_each: usize,
+    /// The most shared subscriptions, however many members each has.
+    pub shared_groups: usize,
+    /// A principal, or in open mode a session, that is in this many may start no other.
+    pub shared_groups_each: usize,
+    /// The memory for large packets that have not all arrived. One principal may take a quarter.
+    pub partial_bytes: usize,
+    /// The longest request to a vault, unless it is a node's.
+    pub request_bytes: usize,
+    /// The most requests to vaults that one principal may make each second. Nodes are exempt.
+    pub request_rate: u32,
     /// How long a connection has for its TLS handshake and login.
     pub login_time: Duration,
     /// The longest packet before login.
@@ -66,7 +80,8 @@ pub struct Limits {
     pub topic_aliases: u16,
     /// The longest keep-alive that an MQTT 5 client is granted, in seconds. Asking for none works.
     pub keep_alive: u16,
-    /// The most retained values. Together they may also take at most half of the log.
+    /// The most retained values. Together they may also take at most half of the log. Control
+    /// values from other nodes are counted apart, up to the same number and an eighth of the log.
     pub retained_values: usize,
 }
 
@@ -88,6 +103,13 @@ impl Default for Limits {
             subscriptions: 16_384,
             connections: 50_000,
             sessions: 200_000,
+            connections_each: 1024,
+            sessions_each: 4096,
+            shared_groups: 1024,
+            shared_groups_each: 64,
+            partial_bytes: 256 << 20,
+            request_bytes: 8 << 10,
+            request_rate: 8192,
             login_time: Duration::from_secs(30),
             login_bytes: 80 << 10,
             publish_rate: None,

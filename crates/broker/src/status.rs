@@ -46,6 +46,10 @@ pub struct Counters {
     pub dropped_qos0: u64,
     /// Deliveries that retention removed from the log before their subscriber came for them.
     pub expired: u64,
+    /// Messages of shared subscriptions that the chosen member still lacked when its session ended.
+    pub lost_shared: u64,
+    /// Wills that the vault had not sealed when the broker stopped.
+    pub lost_wills: u64,
     /// Deliveries dropped because the publisher's own expiry interval ran out.
     pub timed_out: u64,
     /// Deliveries dropped because they were over the receiver's Maximum Packet Size.
@@ -104,10 +108,14 @@ pub enum AlarmKind {
     BadCertificate,
     /// Event: part of the log was damaged.
     Damage,
-    /// Event: retention removed messages that a subscriber had not been sent.
+    /// Event: retention removed messages that a subscriber had not acknowledged.
     Expired,
     /// Event: a value was not retained.
     RetainedFull,
     /// Event: a message could not be given to the parent.
     RefusedByParent,
+    /// Event: a shared subscription's messages ended with a member's session.
+    SharedLost,
+    /// Event: a will could not be published.
+    WillLost,
 }

@@ -214,6 +214,7 @@ impl Authority {
         });
         let site = Site {
             node: node.into(),
+            id: WARD,
             descendants: Vec::new(),
             tls_key: TlsKey(own.key.clone()),
             certificate: own.certificate.clone(),

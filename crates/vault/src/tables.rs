@@ -47,6 +47,7 @@ impl<H: Host> Vault<H> {
         });
         Site {
             node: stored.name.clone(),
+            id: stored.id,
             descendants,
             tls_key: stored.keyring.tls().to_pkcs8(),
             certificate: self.node.certificate.0.clone(),

@@ -24,6 +24,8 @@ pub struct Access {
 pub struct Site {
     /// This node's name.
     pub node: String,
+    /// Its number in envelopes and in the topics of its keys.
+    pub id: MemberId,
     /// The names of all nodes below it.
     pub descendants: Vec<String>,
     /// The key of both the listener and the bridge.

@@ -12,6 +12,7 @@ use super::Core;
 use super::timers::Timer;
 use crate::state::connection::Phase;
 use crate::state::router::split_shared;
+use crate::state::subject::issuer;
 use crate::state::{Millis, Slot, millis};
 use crate::{Action, ConnId, Transport};
 
@@ -30,6 +31,17 @@ impl Directory {
     #[inline]
     pub fn has_uplink(&self) -> bool {
         self.site.as_ref().is_some_and(|site| site.uplink.is_some())
+    }
+
+    /// Whether this node's vault is the one that issues what a control topic carries.
+    pub fn issues(&self, topic: &str) -> bool {
+        self.site.as_ref().is_some_and(|site| issuer(topic) == Some(site.id))
+    }
+
+    /// Whether the parent may publish on a topic. It must not replace or clear what is made here.
+    pub fn may_come_down(&self, topic: &str) -> bool {
+        let uplink = self.site.as_ref().and_then(|site| site.uplink.as_ref());
+        uplink.is_some_and(|uplink| any_covers(&uplink.downlink, topic)) && !self.issues(topic)
     }
 
     pub fn by_name(&self, name: &str) -> Option<&Arc<Principal>> {

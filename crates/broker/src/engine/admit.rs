@@ -17,6 +17,7 @@ use crate::state::Slot;
 use crate::state::record::Message;
 use crate::state::report::Quoted;
 use crate::state::session::BRIDGE;
+use crate::state::subject::is_request;
 use crate::{ConnId, Transport};
 
 /// A client with more topics than this starts new streams, so that its table stays bounded.
@@ -57,7 +58,7 @@ impl Core {
             (Some(deny), _) => !any_covers(deny, topic),
             (None, Some(principal)) => any_covers(&principal.publish, topic),
             // Only the parent node has no principal.
-            (None, None) => true,
+            (None, None) => self.directory.may_come_down(topic),
         }
     }
 
@@ -152,19 +153,23 @@ impl Core {
             return Err(Refusal::Forbidden);
         }
         match role {
+            _ if control && !is_node && !self.takes_request(sender.conn, &message) => {
+                self.answer(sender, Reason::QUOTA_EXCEEDED);
+            }
             _ if control => {
-                message.retain &= is_node;
+                message.retain &= is_node && !is_request(message.topic);
+                if !is_node {
+                    // Whoever gets no answer asks again, so its requests need no room in the log.
+                    message.qos = QoS::AtMostOnce;
+                }
                 let source = if role.is_some() { Source::Client } else { Source::Parent };
                 self.publish_control(message, source, Some(sender));
             }
-            Some(Role::Gateway) | None if clears => {
-                self.publish(&Message {
-                    up: role.is_some() && self.directory.has_uplink(),
-                    ..message
-                });
+            Some(Role::Gateway) if clears => {
+                self.publish_clear(&message);
                 self.answer(sender, Reason::SUCCESS);
             }
-            Some(Role::Gateway) | None => {
+            Some(Role::Gateway) => {
                 self.publish_envelope(&message, Some(sender.conn))?;
                 self.answer(sender, Reason::SUCCESS);
             }
@@ -177,9 +182,32 @@ impl Core {
                 let sender = Some(self.postpone(sender));
                 self.vault.attest(&message, (device, stream, sequence), Purpose::Reading, sender);
             }
-            Some(_) => return Err(Refusal::Forbidden),
+            _ => return Err(Refusal::Forbidden),
         }
         Ok(())
+    }
+
+    /// Counts a request against its principal's limits, and reports one that is past them.
+    fn takes_request(&mut self, id: ConnId, message: &Message<'_>) -> bool {
+        let conn = &self.conns[id];
+        let no_room = conn.role() == Some(Role::Reader) && self.is_log_spent();
+        let (second, counts) = &mut self.requests;
+        if mem::replace(second, self.now / 1000) != *second {
+            counts.clear();
+        }
+        let count = counts.entry(conn.principal.as_ref().map_or(0, |it| it.id)).or_default();
+        *count = count.saturating_add(1);
+        let problem = if message.payload.len() > self.limits.request_bytes {
+            "it is too long"
+        } else if *count > self.limits.request_rate {
+            "they come too fast"
+        } else if no_room {
+            "the log has no room for an answer"
+        } else {
+            return true;
+        };
+        self.report.refuse(self.now, Some(conn), "requests", format_args!("a request: {problem}"));
+        false
     }
 
     #[inline]

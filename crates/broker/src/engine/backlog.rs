@@ -23,6 +23,8 @@ use crate::{AlarmKind, ConnId};
 const TURN: usize = 1 << 20;
 /// What looking at one record or retained topic counts for, beyond its bytes.
 const STEP: usize = 128;
+/// What a read of the disk counts for. The log bypasses the system's cache, so each one waits.
+const MISS: usize = 64 << 10;
 const LARGEST_KEPT_RECORD: usize = 256 << 10;
 
 impl Core {
@@ -44,7 +46,8 @@ impl Core {
             session.queued = false;
             let Some(id) = session.conn else { continue };
             let mut budget = TURN;
-            self.resend(id, slot);
+            self.journal.misses = 0;
+            self.resend(id, slot, &mut budget);
             let result = self.with_buffers(|core, record, matches| {
                 core.send_retained(id, slot, record, &mut budget)?;
                 core.send_backlog(id, slot, record, matches, &mut budget)
@@ -120,14 +123,15 @@ impl Core {
     }
 
     /// Sends again, under their old ids, what an earlier connection left open [MQTT-4.4.0-1].
-    fn resend(&mut self, id: ConnId, slot: Slot) {
-        while self.is_draining(id) {
+    fn resend(&mut self, id: ConnId, slot: Slot, budget: &mut usize) {
+        while *budget > 0 && self.is_draining(id) {
             let Some(flight) = self.sessions[slot].window.resend(self.conns[id].window) else {
                 return;
             };
             let what = match flight.stage {
                 Stage::Ack => {
                     self.send_from_log(id, flight.id, true);
+                    self.charge(budget, flight.size as usize);
                     continue;
                 }
                 Stage::Receipt => Response::Deliver { id: flight.id, dup: true },
@@ -135,7 +139,13 @@ impl Core {
             };
             let after = self.durable_for(slot);
             self.reply(id, after, what);
+            self.charge(budget, 0);
         }
+    }
+
+    /// Takes one step of `bytes` from a turn's budget, with the reads of the disk that it needed.
+    fn charge(&mut self, budget: &mut usize, bytes: usize) {
+        *budget = budget.saturating_sub(STEP + bytes + MISS * mem::take(&mut self.journal.misses));
     }
 
     fn send_flight(
@@ -149,7 +159,7 @@ impl Core {
     ) -> io::Result<bool> {
         let Some(message) = self.fetch(flight.position, record)? else {
             // Retention counted the others as it removed them, and a read counts damage.
-            self.report.counters.expired += u64::from(flight.retained);
+            self.count_expired(flight.retained.into());
             return Ok(false);
         };
         let principal = self.conns[id].principal.as_ref();
@@ -203,7 +213,7 @@ impl Core {
                 *budget = budget.saturating_sub(value.size as usize);
                 self.send_value(id, target, &message, value.position);
             }
-            *budget = budget.saturating_sub(STEP);
+            self.charge(budget, 0);
             self.sessions[slot].walks[index].after = Some(topic);
         }
         Ok(())
@@ -241,13 +251,16 @@ impl Core {
                 self.sessions[slot].backlog = None;
                 break;
             };
-            *budget = budget.saturating_sub(STEP + record.len());
+            self.charge(budget, record.len());
             self.sessions[slot].advance(next);
             let Some(message) = Message::published(record) else { continue };
             if slot != BRIDGE {
                 self.rematch(matches, &message, position);
             }
             let grant = grant_for(slot, &message, matches);
+            if grant.qos != QoS::AtMostOnce {
+                self.sessions[slot].take_from_backlog(&message);
+            }
             match grant.qos {
                 QoS::AtMostOnce => {}
                 QoS::ExactlyOnce if position < self.sessions[slot].exact_from => {}

@@ -43,14 +43,16 @@ impl Core {
         let will = connect.will.map(|will| self.check_will(id, &will)).transpose()?;
         let earlier = self.sessions.find(&client_id);
         self.check_claim(id, &client_id, earlier)?;
-        let replaces = earlier.is_some_and(|slot| self.sessions[slot].conn.is_some());
-        if !replaces && self.logged_in >= self.limits.connections {
-            let detail = "the limit on connections is reached";
-            return Err(Fault::new(Reason::QUOTA_EXCEEDED, "connections", detail));
-        }
-        if earlier.is_none() && self.sessions.len() >= self.limits.sessions {
-            let detail = "the limit on sessions is reached";
-            return Err(Fault::new(Reason::QUOTA_EXCEEDED, "sessions", detail));
+        let expiry = match connect.version {
+            Version::V311 if connect.clean_start => 0,
+            Version::V311 => u32::MAX,
+            Version::V5 => connect.properties.session_expiry().unwrap_or(0),
+        };
+        self.check_numbers(id, earlier)?;
+        let resumes = |slot| !connect.clean_start && self.sessions[slot].is_persistent();
+        if self.is_log_spent() && (will.is_some() || expiry > 0 && !earlier.is_some_and(resumes)) {
+            let detail = "the log has no room for a will or a new lasting session";
+            return Err(Fault::new(Reason::QUOTA_EXCEEDED, "log_full", detail));
         }
 
         if let Some(old) = earlier.and_then(|slot| self.sessions[slot].conn) {
@@ -62,11 +64,6 @@ impl Core {
         if let Some(slot) = resumed.take_if(discard) {
             self.end_session(slot);
         }
-        let expiry = match connect.version {
-            Version::V311 if connect.clean_start => 0,
-            Version::V311 => u32::MAX,
-            Version::V5 => connect.properties.session_expiry().unwrap_or(0),
-        };
         // Replacing the header also cancels a delayed will [MQTT-3.1.3-9].
         let mut header = Header { client_id, owner, expiry, left: None, will };
         let slot = match resumed {
@@ -87,6 +84,28 @@ impl Core {
         self.welcome(id, slot, connect, resumed.is_some())?;
         self.plan_catch_up(slot);
         Ok(())
+    }
+
+    /// Checks the limits on connections and sessions, of the node and of the principal.
+    fn check_numbers(&self, id: ConnId, earlier: Option<Slot>) -> Result<(), Fault> {
+        let (limits, principal) = (&self.limits, self.conns[id].principal.as_ref());
+        let own = principal.map_or(&[][..], |it| self.sessions.owned_by(&it.name));
+        let is_connected = |slot: &&Slot| self.sessions[**slot].conn.is_some();
+        let adds_connection = !earlier.as_ref().is_some_and(|slot| is_connected(&slot));
+        let (counter, detail) = if adds_connection && self.logged_in >= limits.connections {
+            ("connections", "the limit on connections is reached")
+        } else if adds_connection
+            && own.iter().filter(is_connected).count() >= limits.connections_each
+        {
+            ("connections", "its identity has too many connections")
+        } else if earlier.is_none() && self.sessions.len() >= limits.sessions {
+            ("sessions", "the limit on sessions is reached")
+        } else if earlier.is_none() && own.len() >= limits.sessions_each {
+            ("sessions", "its identity has too many sessions")
+        } else {
+            return Ok(());
+        };
+        Err(Fault::new(Reason::QUOTA_EXCEEDED, counter, detail))
     }
 
     fn client_id(&mut self, connect: &Connect<'_>) -> Result<Arc<str>, Fault> {

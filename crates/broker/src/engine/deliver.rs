@@ -87,7 +87,11 @@ impl Core {
             Some(id) if backlog.is_none() && self.has_room(id, slot) => {
                 self.launch(id, slot, grant, parcel, false);
             }
-            _ => self.sessions[slot].defer(parcel.position),
+            _ => {
+                let session = &mut self.sessions[slot];
+                session.defer(parcel.position);
+                session.shared_backlog += u64::from(parcel.message.is_shared_with(session.key));
+            }
         }
     }
 
@@ -130,7 +134,9 @@ impl Core {
         let (id, position) = (session.window.next_id(), parcel.position);
         let exact = grant.qos == QoS::ExactlyOnce;
         let stage = if exact { Stage::Receipt } else { Stage::Ack };
-        let flight = Flight { position, size: parcel.message.size() as u32, id, stage, retained };
+        let shared = !retained && parcel.message.is_shared_with(session.key);
+        let size = parcel.message.size() as u32;
+        let flight = Flight { position, size, id, stage, retained, shared };
         if exact && session.is_persistent() {
             // After a crash it must go again under the same id, so the id is durable before it goes.
             if !retained {

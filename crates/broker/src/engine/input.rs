@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sealmq_mqtt::{Connect, Frame, Packet, Publish, QoS, Reason, Version};
+use sealmq_wire::access::Role;
 use sealmq_wire::link;
 use sealmq_wire::topic::is_control;
 
@@ -20,6 +21,7 @@ use crate::{Action, ConnId, Reading};
 const MAX_OTHER_PACKET: usize = 1 << 20;
 /// No honest client has more requests open than there are packet ids, twice over.
 const MAX_REPLIES: usize = 1 << 17;
+const MAX_REPLY_BYTES: usize = 1 << 20;
 
 /// Something a peer did that ends its connection.
 pub(super) struct Fault {
@@ -76,20 +78,30 @@ impl Core {
     pub(super) fn resume_publishers(&mut self) {
         while !self.is_pressed() {
             let Some(id) = self.agenda.paused.pop_front() else { return };
-            let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.paused) else { continue };
-            (conn.paused, conn.heard) = (false, self.now);
-            let held = mem::take(&mut conn.partial);
-            self.feed(id, &held);
-            match &self.conns[id] {
-                conn if conn.paused => {}
-                conn if conn.hung_up => self.forget(id),
-                _ => self.agenda.actions.push_back(Action::Resume(id)),
-            }
+            self.resume(id);
+        }
+    }
+
+    /// Reads what a paused connection has sent, and has the driver go on unless it pauses again.
+    pub(super) fn resume(&mut self, id: ConnId) {
+        let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.paused) else { return };
+        (conn.paused, conn.heard) = (false, self.now);
+        let held = mem::take(&mut conn.partial);
+        self.feed(id, &held);
+        match &self.conns[id] {
+            conn if conn.paused => {}
+            conn if conn.hung_up => self.forget(id),
+            _ => self.agenda.actions.push_back(Action::Resume(id)),
         }
     }
 
     fn feed(&mut self, id: ConnId, mut bytes: &[u8]) {
-        let result = self.complete_partial(id, &mut bytes).and_then(|()| self.consume(id, bytes));
+        let fed = bytes.len();
+        let mut result =
+            self.complete_partial(id, &mut bytes).and_then(|()| self.consume(id, bytes));
+        if !self.conns[id].partial.is_empty() || self.conns[id].room > 0 {
+            result = result.and_then(|()| self.find_room(id, fed));
+        }
         if let Err(fault) = result.and_then(|()| self.check_backlog_of_replies(id)) {
             self.fail(id, &fault);
         }
@@ -105,6 +117,9 @@ impl Core {
                 self.scratch.input = (whole.len() >= SHARE_ALONE).then(|| whole.clone());
                 let result = self.consume(id, &whole);
                 self.scratch.input = None;
+                if !self.conns[id].paused {
+                    self.release_room(id);
+                }
                 return result;
             }
             let lacking = size.map_or(1, |size| size - partial.len());
@@ -119,7 +134,7 @@ impl Core {
         Ok(())
     }
 
-    fn announced_size(&self, id: ConnId) -> Result<Option<usize>, Fault> {
+    pub(super) fn announced_size(&self, id: ConnId) -> Result<Option<usize>, Fault> {
         let conn = &self.conns[id];
         match conn.phase {
             Phase::Vault => match conn.partial.first_chunk().map(|len| u32::from_be_bytes(*len)) {
@@ -162,14 +177,18 @@ impl Core {
             match slot {
                 Some(slot) if frame.is_publish() => {
                     let publish = Publish::decode(frame, version)?;
-                    if self.is_pressed() && slot != BRIDGE && self.must_wait(&publish) {
-                        self.conns[id].paused = true;
-                        self.agenda.paused.push_back(id);
+                    if self.is_pressed() && slot != BRIDGE && self.must_wait(id, &publish) {
+                        self.pause(id);
                         break;
                     }
                     self.on_publish(id, slot, &publish)?;
                 }
                 Some(slot) => self.on_packet(id, slot, frame)?,
+                // A will is work for the vault, like a PUBLISH.
+                None if self.vault.is_behind() && self.brings_will(id, frame) => {
+                    self.pause(id);
+                    break;
+                }
                 None => self.on_first_packet(id, frame)?,
             }
             bytes = &bytes[frame.size..];
@@ -178,9 +197,24 @@ impl Core {
         Ok(())
     }
 
-    fn must_wait(&self, publish: &Publish<'_>) -> bool {
+    fn pause(&mut self, id: ConnId) {
+        self.conns[id].paused = true;
+        self.agenda.paused.push_back(id);
+    }
+
+    fn brings_will(&self, id: ConnId, frame: Frame<'_>) -> bool {
+        self.conns[id].role() == Some(Role::Client)
+            && frame.first_byte == 0x10
+            && Connect::decode(frame.body).is_ok_and(|connect| connect.will.is_some())
+    }
+
+    fn must_wait(&self, id: ConnId, publish: &Publish<'_>) -> bool {
         if self.open.is_some() {
             return publish.qos != QoS::AtMostOnce || publish.retain;
+        }
+        // A paused reader could acknowledge nothing, so a full log refuses its requests instead.
+        if self.conns[id].role() == Some(Role::Reader) {
+            return self.vault.is_behind();
         }
         // Control messages may overrun the quota a little: renewing a certificate can be the very
         // thing that brings the uplink back.
@@ -228,8 +262,9 @@ impl Core {
     /// Keeps a client that sends requests and reads no replies from using memory without end.
     fn check_backlog_of_replies(&self, id: ConnId) -> Result<(), Fault> {
         let conn = &self.conns[id];
-        let flooded =
-            conn.queued() > 2 * self.control_allowance() || conn.replies.len() > MAX_REPLIES;
+        let flooded = conn.queued() > 2 * self.control_allowance()
+            || conn.replies.len() > MAX_REPLIES
+            || conn.reply_bytes > MAX_REPLY_BYTES;
         match conn.phase {
             Phase::Client(_) if flooded => {
                 Err(Fault::new(Reason::QUOTA_EXCEEDED, "unread", "it does not read its replies"))

@@ -1,23 +1,18 @@
-//! How connections and sessions end, and the wills that they leave.
+//! How connections and sessions end.
 
 use std::mem;
 use std::time::Duration;
 
-use sealmq_mqtt::{ConnAck, Notice, Packet, Properties, PropertyList, QoS, Reason, Version};
-use sealmq_wire::access::Role;
-use sealmq_wire::topic::is_control;
+use sealmq_mqtt::{ConnAck, Notice, Packet, Properties, Reason, Version};
 
 use super::Core;
-use super::admit::forwarded;
 use super::input::Fault;
 use super::timers::Timer;
-use super::vault::Purpose;
 use crate::state::connection::Phase;
-use crate::state::record::{Change, Event, Message};
+use crate::state::record::{Change, Event};
 use crate::state::report::Quoted;
-use crate::state::session::Will;
 use crate::state::{Millis, Slot};
-use crate::{Action, ConnId};
+use crate::{Action, AlarmKind, ConnId};
 
 /// How long a closing connection has to take its last bytes.
 const LINGER: Millis = 1000;
@@ -101,6 +96,7 @@ impl Core {
 
     pub(super) fn remove_conn(&mut self, id: ConnId) {
         self.set_conn_timer(id, None);
+        self.newcomers.remove(&id);
         self.conns.remove(id);
     }
 
@@ -140,6 +136,13 @@ impl Core {
     /// Ends a session that has no connection. A will that was waiting goes now.
     pub(super) fn end_session(&mut self, slot: Slot) {
         self.publish_will(slot);
+        let lost = self.sessions[slot].shared_owed(self.journal.log.start());
+        if lost > 0 {
+            self.report.counters.lost_shared += lost;
+            let problem = "a member of a shared subscription ended its session without messages \
+                           that were its turn; give members sessions that outlast their connections";
+            self.report.event(self.now, AlarmKind::SharedLost, problem.into());
+        }
         if self.sessions[slot].logged {
             self.journal.note(&Event::Session(self.sessions[slot].key, Change::Ended));
             self.journal.commit();
@@ -152,82 +155,6 @@ impl Core {
         self.timers.replace(Timer::Session(slot), session.timer, None);
         for filter in session.subscriptions.keys() {
             self.router.remove(filter, slot);
-        }
-    }
-
-    /// Checks the will in a CONNECT as its publication would be checked.
-    pub(super) fn check_will(
-        &mut self,
-        id: ConnId,
-        will: &sealmq_mqtt::Will<'_>,
-    ) -> Result<Box<Will>, Fault> {
-        if !self.limits.fits(will.topic) {
-            let detail = "its will's topic is too long or too deep";
-            return Err(Fault::new(Reason::TOPIC_NAME_INVALID, "topic", detail));
-        }
-        let open = self.open.is_some();
-        let eligible =
-            open || self.conns[id].role() == Some(Role::Client) && !is_control(will.topic);
-        if !eligible || !self.may_publish(id, will.topic) {
-            let detail = format!("it may not leave a will on {}", Quoted(will.topic));
-            return Err(Fault::new(Reason::NOT_AUTHORIZED, "forbidden", detail));
-        }
-        let mut properties = PropertyList::default();
-        if open {
-            forwarded(will.properties, &mut properties)?;
-        }
-        let clears = will.retain && will.payload.is_empty();
-        let (stored, plaintext) = match will.payload.to_vec() {
-            payload if open || clears => (Some(payload), None),
-            payload => (None, Some((self.random(), payload))),
-        };
-        Ok(Box::new(Will {
-            topic: will.topic.into(),
-            stored,
-            plaintext,
-            properties: properties.as_properties().as_bytes().to_vec(),
-            qos: will.qos as u8,
-            retain: will.retain,
-            delay: will.properties.will_delay().unwrap_or(0),
-            expiry: will.properties.message_expiry(),
-        }))
-    }
-
-    /// Has the vault seal a copy of a new will, so that one can outlive a crash without its
-    /// plaintext being written.
-    pub(super) fn seal_will(&mut self, slot: Slot) {
-        let session = &self.sessions[slot];
-        let (Some(will), Some((_, device))) = (session.header.will.clone(), &session.header.owner)
-        else {
-            return;
-        };
-        if let Some((stream, plaintext)) = &will.plaintext {
-            let purpose = Purpose::Will(slot, *stream);
-            let message = will_message(&will, plaintext, self.now);
-            self.vault.attest(&message, (*device, *stream, 0), purpose, None);
-        }
-    }
-
-    fn publish_will(&mut self, slot: Slot) {
-        let session = &mut self.sessions[slot];
-        let Some(will) = session.header.will.take() else { return };
-        match (&will.plaintext, &will.stored, &session.header.owner) {
-            // Sealed afresh, it has the current key and time. The stream is that of the copy, so
-            // the two can never both be delivered.
-            (Some((stream, plaintext)), _, Some((_, device))) => {
-                let message = will_message(&will, plaintext, self.now);
-                self.vault.attest(&message, (*device, *stream, 0), Purpose::Reading, None);
-            }
-            (_, Some(stored), owner) => {
-                let message =
-                    Message { publisher: session.key, ..will_message(&will, stored, self.now) };
-                match owner {
-                    None => self.publish(&message),
-                    Some(_) if stored.is_empty() => self.clear_in_turn(&message, None),
-                    Some(_) => drop(self.publish_envelope(&message, None)),
-                }
-            }
-            (_, None, _) => {}
         }
     }
 
@@ -251,6 +178,8 @@ impl Core {
         let lane = conn.extras.take().and_then(|extras| extras.lane);
         (conn.paused, conn.partial) = (false, Vec::new());
         conn.replies.clear();
+        conn.reply_bytes = 0;
+        self.release_room(id);
         if let Some(lane) = lane {
             self.tickets.remove(&lane.ticket);
             self.hang_up(lane.conn);
@@ -284,15 +213,5 @@ impl Core {
             }
             self.on_session_timer(slot);
         }
-    }
-}
-
-fn will_message<'a>(will: &'a Will, payload: &'a [u8], now: Millis) -> Message<'a> {
-    Message {
-        properties: Properties::from_bytes(&will.properties).unwrap_or_default(),
-        qos: QoS::from_level(will.qos).unwrap_or_default(),
-        retain: will.retain,
-        expiry: will.expiry,
-        ..Message::new(&will.topic, payload, now)
     }
 }

@@ -10,6 +10,7 @@ mod bridge;
 mod connect;
 mod deliver;
 mod input;
+mod intake;
 mod lifecycle;
 mod persist;
 mod plain;
@@ -20,8 +21,9 @@ mod retention;
 mod subscribe;
 mod timers;
 mod vault;
+mod wills;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +33,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use sealmq_mqtt::{PropertyList, Reason};
 use sealmq_store::Disk;
-use sealmq_wire::Micros;
+use sealmq_wire::{MemberId, Micros};
 
 use self::timers::{Timer, Timers};
 use crate::state::connection::{Connections, Phase};
@@ -78,6 +80,11 @@ pub struct Core {
     /// The reserved lane that each unspent ticket attaches.
     tickets: HashMap<String, ConnId>,
     logged_in: usize,
+    /// Every accepted connection that has not logged in, oldest first, among some that have.
+    newcomers: BTreeSet<ConnId>,
+    intake: intake::Intake,
+    /// The current second, and how many requests each principal has made in it.
+    requests: (u64, HashMap<MemberId, u32>),
 
     agenda: Agenda,
     scratch: Scratch,
@@ -97,6 +104,8 @@ struct Agenda {
     catch_up: VecDeque<Slot>,
     /// Sessions whose progress is still to be logged.
     moved: Vec<Slot>,
+    /// Sessions whose header is still to be logged.
+    headers: Vec<Slot>,
     /// Connections to close, found at a point where closing is not safe.
     doomed: Vec<(ConnId, Reason)>,
 }
@@ -152,6 +161,9 @@ impl Core {
             quota: retention::Quota::default(),
             tickets: HashMap::default(),
             logged_in: 0,
+            newcomers: BTreeSet::new(),
+            intake: intake::Intake::default(),
+            requests: Default::default(),
             agenda: Agenda::default(),
             scratch: Scratch::default(),
             stopped: false,
@@ -175,13 +187,16 @@ impl Core {
         if !self.is_ready() || self.stopped {
             return None;
         }
-        if self.conns.len() >= self.limits.connections.saturating_add(SPARE_CONNECTIONS) {
+        if self.conns.len() >= self.limits.connections.saturating_add(SPARE_CONNECTIONS)
+            && !self.evict_newcomer()
+        {
             let what = format_args!("a connection from {peer}: the limit is reached");
             self.report.refuse(self.now, None, "connections", what);
             return None;
         }
         let id = self.conns.insert(Phase::Opening, transport, self.now);
         self.conns[id].peer = Some(peer);
+        self.newcomers.insert(id);
         self.set_conn_timer(id, Some(self.now + millis(self.limits.login_time)));
         Some(id)
     }
@@ -201,6 +216,7 @@ impl Core {
             if !self.stopped {
                 self.fire_timers();
                 self.resume_publishers();
+                self.share_out_room();
                 self.release_replies();
                 self.close_doomed();
                 self.catch_up();
@@ -252,12 +268,28 @@ impl Core {
         }
     }
 
+    /// Closes the oldest connection that has not logged in, so that idle sockets lock nobody out.
+    fn evict_newcomer(&mut self) -> bool {
+        while let Some(id) = self.newcomers.pop_first() {
+            let conn = &self.conns[id];
+            if matches!(conn.phase, Phase::Opening | Phase::Closing) {
+                let what = format_args!("a connection that had not logged in, to make room");
+                self.report.refuse(self.now, Some(conn), "connections", what);
+                self.hang_up(id);
+                self.drop_conn(id);
+                return true;
+            }
+        }
+        false
+    }
+
     fn set_clock(&mut self, now: Duration) {
         self.now = self.now.max(self.epoch.0 + millis(now.saturating_sub(self.epoch.1)));
     }
 
     /// Starts what had to wait until messages could be routed.
     fn begin_serving(&mut self) {
+        self.publish_fired_wills();
         for slot in self.sessions.slots() {
             self.set_session_timer(slot);
         }
@@ -273,6 +305,7 @@ impl Core {
             || !self.stopped
                 && (pending
                     || resumable
+                    || self.intake.due
                     || self.can_flush_vault()
                     || self.can_sync()
                     || self.quota.due)

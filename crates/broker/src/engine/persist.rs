@@ -67,10 +67,18 @@ impl Core {
 
     /// Logs a session's header, if it has anything that outlives a restart or ever had.
     pub(super) fn log_header(&mut self, slot: Slot) {
+        let spent = self.is_log_spent();
         let session = &mut self.sessions[slot];
+        // Coming and going must not grow a full log. A crash meanwhile costs only the time it left.
+        if spent && session.logged && !session.logged_will && session.header.will.is_none() {
+            if !mem::replace(&mut session.header_due, true) {
+                self.agenda.headers.push(slot);
+            }
+            return self.timers.set_earliest(Timer::Progress, self.now + PROGRESS_EVERY);
+        }
         let has_will = session.header.will.as_ref().is_some_and(|will| will.stored.is_some());
         if self.journal.is_durable() && (session.logged || session.header.expiry > 0 || has_will) {
-            session.logged = true;
+            (session.logged, session.logged_will) = (true, session.header.will.is_some());
             self.journal.note(&Event::Header(session.key, Box::new(session.header.clone())));
             self.journal.commit();
         }
@@ -97,6 +105,11 @@ impl Core {
     pub(super) fn log_progress(&mut self) {
         if self.journal.failure.is_some() {
             return self.timers.set_earliest(Timer::Progress, self.now + PROGRESS_EVERY);
+        }
+        for slot in mem::take(&mut self.agenda.headers) {
+            if self.sessions.get_mut(slot).is_some_and(|it| mem::take(&mut it.header_due)) {
+                self.log_header(slot);
+            }
         }
         for slot in mem::take(&mut self.agenda.moved) {
             let Some(session) = self.sessions.get_mut(slot) else { continue };
@@ -175,6 +188,8 @@ impl Core {
 
     fn checkpoint(&self) -> Checkpoint {
         let mut events = vec![Event::Downlink(self.bridge.subscribed.clone())];
+        let fired = self.vault.fired.iter();
+        events.extend(fired.map(|(stream, will)| Event::WillFired(*stream, will.clone())));
         for (slot, session) in self.sessions.iter().filter(|(_, session)| session.logged) {
             if slot != BRIDGE {
                 events.push(Event::Header(session.key, Box::new(session.header.clone())));
@@ -197,7 +212,11 @@ impl Core {
 }
 
 fn progress(session: &Session, start: u64) -> Change {
-    Change::Progress { floor: session.floor(start), owed: session.is_owed_retained() }
+    Change::Progress {
+        floor: session.floor(start),
+        owed: session.is_owed_retained(),
+        shared: session.shared_owed(start),
+    }
 }
 
 /// The changes that rebuild a session from its header.

@@ -12,9 +12,11 @@ use super::Core;
 use super::deliver::{Grant, Parcel};
 use super::replies::Sender;
 use super::vault::Purpose;
-use crate::state::record::{Message, pick};
+use crate::state::record::{Message, Pick, pick};
+use crate::state::retained::Value;
 use crate::state::router::Matches;
 use crate::state::session::BRIDGE;
+use crate::state::subject::copied_topic;
 use crate::{AlarmKind, ConnId};
 
 /// Where a control message came from, which is the one place that it does not go.
@@ -27,28 +29,49 @@ pub(super) enum Source {
 
 impl Core {
     /// Publishes a channel envelope, from this node's vault or from the node on connection `via`.
+    /// Says whether it was new.
     pub(super) fn publish_envelope(
         &mut self,
         message: &Message<'_>,
         via: Option<ConnId>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<bool, Refusal> {
         let header = ChannelEnvelope::parse(message.payload)?.header;
         let child = via.and_then(|id| self.conns[id].principal.as_ref());
         if child.is_some_and(|child| !child.speaks_for.contains(&header.gateway)) {
             return Err(Refusal::Forbidden);
         }
-        let up = self.directory.has_uplink() && (via.is_none() || child.is_some());
-        if !self.seen.insert(&header, self.journal.log.end()) {
+        let (up, retain) = (self.directory.has_uplink(), header.flags.has(Flags::RETAIN));
+        let new = self.seen.insert(&header, self.journal.log.end());
+        if !new {
             self.report.counters.duplicates += 1;
-            return Ok(());
+            // A bridge that resends a clear undoes the values after it, so those count again.
+            let undone = || self.retained.get(message.topic).is_none_or(|value| value.restored);
+            if !(retain && child.is_some() && undone()) {
+                return Ok(false);
+            }
         }
         // The envelope's flags are authenticated and the packet's are not. A message that will get
         // a receipt is therefore stored, whatever QoS it arrived at.
         let least =
             if header.flags.has(Flags::BEST_EFFORT) { QoS::AtMostOnce } else { QoS::AtLeastOnce };
-        let (qos, retain) = (message.qos.max(least), header.flags.has(Flags::RETAIN));
+        let qos = message.qos.max(least);
         self.publish(&Message { qos, retain, up, sealed: true, ..*message });
-        Ok(())
+        if !new && let Some(value) = self.retained.get(message.topic) {
+            self.retained.set(message.topic, Value { restored: true, ..value });
+        }
+        Ok(new)
+    }
+
+    /// Clears a reading's retained value, and the copies that were sealed for single readers.
+    pub(super) fn publish_clear(&mut self, message: &Message<'_>) {
+        self.publish(&Message { retain: true, up: self.directory.has_uplink(), ..*message });
+        for topic in self.retained.copies_of(message.topic) {
+            // Only a copy's issuer has the right to clear it at the parent.
+            let up = self.directory.issues(&topic);
+            let clear = Message::new(&topic, &[], self.now);
+            let clear = Message { qos: QoS::AtLeastOnce, retain: true, ..clear };
+            self.publish_control(clear, if up { Source::Vault } else { Source::Parent }, None);
+        }
     }
 
     /// Sends a control message wherever its topic says, and sees that its sender is answered.
@@ -85,6 +108,9 @@ impl Core {
         picks.clear();
         for &group in &matches.groups {
             picks.extend(self.pick_member(group));
+        }
+        if matches.groups.len() > 1 {
+            picks.as_chunks_mut::<{ size_of::<Pick>() }>().0.sort_unstable();
         }
         let kept = message.retain && self.may_retain(message);
         let message = Message { kept, picks: &picks, ..*message };
@@ -164,12 +190,19 @@ impl Core {
         if message.payload.is_empty() {
             return false; // [MQTT-3.3.1-6]
         }
-        let old = self.retained.get(message.topic).map(|old| u64::from(old.size));
-        let bytes = self.retained.bytes() - old.unwrap_or(0) + message.size() as u64;
-        let fits = (old.is_some() || self.retained.len() < self.limits.retained_values)
-            && bytes <= self.journal.max_bytes / 2;
-        // Readers' keys are retained control messages, and must not be crowded out.
-        if fits || self.open.is_none() && is_control(message.topic) {
+        let value = Value::of(message, 0);
+        let usage = self.retained.usage_with(message.topic, value);
+        let is_new = || self.retained.get(message.topic).is_none();
+        let fits = (usage.values <= self.limits.retained_values || !is_new())
+            && usage.bytes <= self.journal.max_bytes / if value.forwarded { 8 } else { 2 };
+        // This vault's keys for readers are retained control messages, and must not be crowded out.
+        let is_own = || {
+            self.open.is_none()
+                && !value.forwarded
+                && is_control(message.topic)
+                && copied_topic(message.topic).is_none()
+        };
+        if fits || is_own() {
             return true;
         }
         self.report.counters.not_retained += 1;

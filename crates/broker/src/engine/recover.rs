@@ -132,6 +132,8 @@ impl Core {
     fn apply(&mut self, event: Event, slots: &mut Slots) {
         match event {
             Event::Downlink(filters) => self.bridge.subscribed = filters,
+            Event::WillFired(stream, will) => drop(self.vault.fired.insert(stream, will)),
+            Event::WillSettled(stream) => drop(self.vault.fired.remove(&stream)),
             Event::Header(BRIDGE_KEY, _) | Event::Session(BRIDGE_KEY, Change::Ended) => {}
             Event::Header(key, header) => {
                 self.now = self.now.max(header.left.unwrap_or(0));
@@ -165,8 +167,8 @@ impl Core {
                 self.add_subscription(slot, &filter, subscription, owed);
             }
             Change::Unsubscribed { filter } => drop(self.remove_subscription(slot, &filter)),
-            Change::Progress { floor, owed } => {
-                session.backlog = floor;
+            Change::Progress { floor, owed, shared } => {
+                (session.backlog, session.shared_backlog) = (floor, shared);
                 if !owed {
                     session.walks.clear();
                 }
@@ -181,6 +183,7 @@ impl Core {
                     id,
                     stage: Stage::Receipt,
                     retained,
+                    shared: false,
                 });
             }
             Change::Released { id } => {
@@ -234,6 +237,7 @@ impl Core {
         for slot in self.sessions.slots() {
             let session = &mut self.sessions[slot];
             session.window.rewind();
+            session.logged_will = session.header.will.is_some();
             if let Some(backlog) = session.backlog {
                 session.advance(backlog.max(start));
             }

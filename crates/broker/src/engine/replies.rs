@@ -48,6 +48,7 @@ impl Core {
         if conn.replies.is_empty() && after <= self.journal.log.synced() {
             return self.respond(id, what);
         }
+        conn.reply_bytes += what.held_bytes();
         conn.replies.push_back(Reply { after, what });
         if !mem::replace(&mut conn.waiting, true) {
             self.agenda.waiting.push(id);
@@ -109,6 +110,7 @@ impl Core {
                     conn.waiting = !conn.replies.is_empty();
                     return conn.waiting;
                 };
+                conn.reply_bytes -= reply.what.held_bytes();
                 conn.replied = conn.replied.wrapping_add(1);
                 self.respond(id, reply.what);
             }
@@ -158,8 +160,9 @@ impl Core {
                 self.land(slot, ack.id, Stage::Receipt);
             }
             (AckKind::PubRec, Stage::Receipt | Stage::Completion) => {
-                flight.stage = Stage::Completion;
-                self.log_change(slot, Change::Released { id: ack.id });
+                if mem::replace(&mut flight.stage, Stage::Completion) == Stage::Receipt {
+                    self.log_change(slot, Change::Released { id: ack.id });
+                }
                 let after = self.durable_for(slot);
                 self.reply(id, after, Response::Ack(Ack::new(AckKind::PubRel, ack.id)));
             }

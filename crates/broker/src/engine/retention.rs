@@ -13,6 +13,7 @@ use crate::state::Millis;
 use crate::state::record::{Message, Record};
 use crate::state::retained::Value;
 use crate::state::session::{BRIDGE, Session};
+use crate::state::window::Stage;
 
 const CHECK_EVERY: Millis = 60_000;
 const RETRY: Millis = 250;
@@ -53,6 +54,14 @@ impl Core {
                 false => self.report.clear(self.now, AlarmKind::QuotaFull),
             }
         }
+    }
+
+    /// Whether the log is too far behind even for sessions' records. They may overrun the quota by
+    /// half of what control messages may.
+    pub(super) fn is_log_spent(&self) -> bool {
+        let journal = &self.journal;
+        let over = journal.size() >= journal.max_bytes.saturating_add(journal.segment_bytes / 2);
+        journal.is_durable() && (journal.is_stuck() || self.quota.full && over)
     }
 
     /// Leaves room for the current segment to fill.
@@ -122,8 +131,8 @@ impl Core {
         let (mut lost, mut overrun, mut from) = (0, Vec::new(), end);
         for (slot, session) in self.sessions.iter() {
             if session.floor(start).is_some_and(|floor| floor < end) {
-                // One that is connected has been sent what is in its window.
-                let window = session.window.iter().filter(|_| session.conn.is_none());
+                // Even one that is connected may never get what it has not acknowledged.
+                let window = session.window.iter().filter(|it| it.stage != Stage::Completion);
                 lost += window
                     .filter(|it| !it.retained && (start..end).contains(&it.position))
                     .count() as u64;
@@ -139,11 +148,17 @@ impl Core {
                 from = span.next;
                 let Some(message) = Message::published(record) else { continue };
                 core.rematch(matches, &message, span.position);
-                let owed = |slot| core.sessions[slot].backlog.is_some_and(|it| it <= span.position);
+                let owed = |it: &Session| it.backlog.is_some_and(|from| from <= span.position);
                 let sessions = matches.targets.chunk_by(|a, b| a.slot == b.slot);
                 let reliable = sessions.filter(|it| Grant::of(&message, it).qos != QoS::AtMostOnce);
-                lost += reliable.filter(|targets| owed(targets[0].slot)).count() as u64;
-                lost += u64::from(message.up && owed(BRIDGE));
+                for targets in reliable {
+                    let session = &mut core.sessions[targets[0].slot];
+                    if owed(session) {
+                        session.take_from_backlog(&message);
+                        lost += 1;
+                    }
+                }
+                lost += u64::from(message.up && owed(&core.sessions[BRIDGE]));
             }
             io::Result::Ok(())
         })?;
@@ -154,12 +169,16 @@ impl Core {
             }
             self.note_progress(slot);
         }
+        self.count_expired(lost);
+        Ok(())
+    }
+
+    pub(super) fn count_expired(&mut self, lost: u64) {
         if lost > 0 {
             self.report.counters.expired += lost;
             let problem = "retention removed messages that an absent or stalled subscriber had not \
-                           been sent; bring it back sooner, or keep more of the log";
+                           acknowledged; bring it back sooner, or keep more of the log";
             self.report.event(self.now, AlarmKind::Expired, problem.into());
         }
-        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! SUBSCRIBE and UNSUBSCRIBE.
 
+use foldhash::HashSet;
 use sealmq_mqtt::{
     Packet, QoS, Reason, RetainHandling, SubAck, Subscribe, SubscribeOptions, Unsubscribe,
 };
@@ -28,7 +29,7 @@ impl Core {
         }
         let number = request.properties.subscription_id().unwrap_or(0);
         let answer = |&(filter, options): &(&str, SubscribeOptions)| match self
-            .objection(id, slot, filter)
+            .objection(id, slot, filter, options, number)
         {
             Some((reason, counter)) => {
                 let what = format_args!("a subscription to {}: {reason}", Quoted(filter));
@@ -63,6 +64,7 @@ impl Core {
         let existed = self.remove_subscription(slot, filter);
         if existed {
             self.log_change(slot, Change::Unsubscribed { filter: filter.into() });
+            self.sessions[slot].subscribed_until = self.journal.log.end();
         }
         existed
     }
@@ -94,7 +96,14 @@ impl Core {
         existed
     }
 
-    fn objection(&self, id: ConnId, slot: Slot, filter: &str) -> Option<(Reason, &'static str)> {
+    fn objection(
+        &self,
+        id: ConnId,
+        slot: Slot,
+        filter: &str,
+        options: SubscribeOptions,
+        number: u32,
+    ) -> Option<(Reason, &'static str)> {
         let held = &self.sessions[slot].subscriptions;
         let plain = split_shared(filter).1;
         let principal = self.conns[id].principal.as_ref();
@@ -107,9 +116,42 @@ impl Core {
             Some((Reason::NOT_AUTHORIZED, "subscription"))
         } else if held.len() >= self.limits.subscriptions && !held.contains_key(filter) {
             Some((Reason::QUOTA_EXCEEDED, "subscriptions"))
+        } else if !self.has_room_for_group(slot, filter) {
+            Some((Reason::QUOTA_EXCEEDED, "shared_groups"))
+        } else if self.sessions[slot].is_persistent()
+            && self.is_log_spent()
+            && !self.holds(slot, filter, options, number)
+        {
+            Some((Reason::QUOTA_EXCEEDED, "log_full"))
         } else {
             None
         }
+    }
+
+    /// Each group that matches adds to a message's work and to its record.
+    fn has_room_for_group(&self, slot: Slot, filter: &str) -> bool {
+        if split_shared(filter).0.is_none() || self.router.has_group(filter) {
+            return true;
+        }
+        let (owner, alone) = (self.sessions[slot].header.owner.as_ref(), [slot]);
+        let slots = owner.map_or(&alone[..], |(name, _)| self.sessions.owned_by(name));
+        let mut joined = HashSet::default();
+        let mut filters = slots.iter().flat_map(|&slot| self.sessions[slot].shared_filters());
+        self.router.groups.len() < self.limits.shared_groups
+            && filters.all(|filter| {
+                joined.insert(filter);
+                joined.len() < self.limits.shared_groups_each
+            })
+    }
+
+    /// Whether a session has this subscription already, on these terms.
+    fn holds(&self, slot: Slot, filter: &str, options: SubscribeOptions, id: u32) -> bool {
+        // Retain handling acts only at the moment of subscribing.
+        self.sessions[slot].subscriptions.get(filter).is_some_and(|held| {
+            let same =
+                SubscribeOptions { retain_handling: options.retain_handling, ..held.options() };
+            (same.to_byte(), held.id) == (options.to_byte(), id)
+        })
     }
 
     fn subscribe(&mut self, slot: Slot, filter: &str, options: SubscribeOptions, id: u32) {
@@ -125,15 +167,22 @@ impl Core {
         let owed = wants_retained
             && split_shared(filter).0.is_none()
             && self.retained.candidate(filter, None).is_some();
+        if let Some(held) =
+            earlier.filter(|_| self.is_log_spent() && self.holds(slot, filter, options, id))
+        {
+            // It needs no record, so a reader can come back and drain a full log.
+            return self.add_subscription(slot, filter, held, owed);
+        }
         let subscription = Subscription { options: options.to_byte(), id, since };
         self.add_subscription(slot, filter, subscription, owed);
         self.log_change(slot, Change::Subscribed { filter: filter.into(), subscription, owed });
+        self.sessions[slot].subscribed_until = self.journal.log.end();
     }
 
     fn confirm(&mut self, id: ConnId, slot: Slot, packet: &Packet<'_>) -> Result<(), Fault> {
         let mut bytes = Vec::new();
         packet.encode(self.conns[id].version, &mut bytes)?;
-        let after = self.durable_for(slot);
+        let after = self.durable_for(slot).min(self.sessions[slot].subscribed_until);
         self.reply(id, after, Response::Encoded(bytes.into()));
         Ok(())
     }

@@ -22,6 +22,7 @@ pub(super) enum Timer {
     Dial,
     Downlink,
     Certificates,
+    Intake,
 }
 
 #[derive(Default)]
@@ -73,6 +74,7 @@ impl Core {
                 Timer::Disk => self.journal.resting = false,
                 Timer::Retention => self.quota.due = true,
                 Timer::Certificates => self.close_expired(),
+                Timer::Intake => self.close_stalled_packets(),
                 Timer::Dial => self.dial(),
                 Timer::Downlink => self.subscribe_downlink(),
             }

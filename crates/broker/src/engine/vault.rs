@@ -1,16 +1,16 @@
 //! The link to the vault: items out in frames, and the vault's outputs acted on in order.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
 use sealmq_mqtt::{QoS, Reason};
 use sealmq_store::Position;
-use sealmq_wire::envelope::{AttestedHeader, Flags, Origin, StreamId};
+use sealmq_wire::envelope::{AttestedHeader, ChannelEnvelope, Flags, Origin, StreamId};
 use sealmq_wire::link::{self, OpenFrame, Output, Verdict};
 use sealmq_wire::topic::is_control;
-use sealmq_wire::{FormatError, MemberId, control};
+use sealmq_wire::{FormatError, MemberId};
 
 use super::Core;
 use super::input::Fault;
@@ -19,6 +19,8 @@ use super::replies::Sender;
 use crate::state::Slot;
 use crate::state::connection::Phase;
 use crate::state::record::Message;
+use crate::state::session::Will;
+use crate::state::subject::copied_topic;
 use crate::{AlarmKind, ConnId, Transport};
 
 /// Publishers wait while this much is unanswered: sixteen full frames keep a vault busy.
@@ -47,6 +49,14 @@ pub(super) struct VaultLink {
     concluded: Vec<(Sender, Reason)>,
     /// Receipts, as link items, and the position that must be durable before they go.
     receipts: VecDeque<(Position, Vec<u8>)>,
+    /// The origin of the latest verdict's envelope, if that was not published. Nor are its copies.
+    withheld: Option<Origin>,
+    /// The topic of the latest verdict.
+    last_topic: String,
+    /// Whether that has been cleared since. Copies that come in a later frame are then not retained.
+    cleared: bool,
+    /// Wills that have fired and await their verdicts. A restart publishes their sealed copies.
+    pub fired: BTreeMap<StreamId, Box<Will>>,
 }
 
 struct Item {
@@ -64,6 +74,8 @@ pub(super) enum Purpose {
     Request,
     /// Its envelope is to be kept with this session's will, if that is still the one on this stream.
     Will(Slot, StreamId),
+    /// It is the will on this stream, which has fired.
+    FiredWill(StreamId),
     /// Not sent: it clears this topic's retained value, after the readings that came before it.
     Clear(Box<str>),
     /// Not sent: it repeats a QoS 2 message that is further up the line.
@@ -118,12 +130,8 @@ impl VaultLink {
         self.line.push_back(Item { purpose, sender, qos, expiry: None });
     }
 
-    /// Whether the vault is publishing a will that was only to be sealed. It publishes the copies
-    /// for a per-reader channel itself, just before the item's verdict.
-    fn is_early_will(&self, topic: &str) -> bool {
-        let kind = || control::inbox_subject(topic)?.split('/').next();
-        self.line.front().is_some_and(|item| matches!(item.purpose, Purpose::Will(..)))
-            && kind() == Some(control::subject::DATA)
+    fn withholds(&self, topic: &str, payload: &[u8]) -> bool {
+        self.withheld.is_some() && copied_topic(topic).is_some() && origin(payload) == self.withheld
     }
 
     fn end_frame(&mut self) {
@@ -210,6 +218,7 @@ impl Core {
         };
         let mut receipts = Vec::new();
         let result = self.on_vault_items(items, &mut receipts);
+        self.conclude_unsent();
         if !receipts.is_empty() {
             self.vault.receipts.push_back((self.journal.commit(), receipts));
             self.agenda.release = true;
@@ -237,7 +246,8 @@ impl Core {
             let sender = sender.map(|sender| self.postpone(sender));
             return self.vault.wait_in_line(Purpose::Clear(message.topic.into()), sender);
         }
-        self.publish(&Message { up: self.directory.has_uplink(), ..*message });
+        self.vault.cleared |= self.vault.last_topic == message.topic;
+        self.publish_clear(message);
         if let Some(sender) = sender {
             self.answer(sender, Reason::SUCCESS);
         }
@@ -255,8 +265,9 @@ impl Core {
             };
             match Output::take(&mut items)? {
                 Output::Verdict(verdict) => self.on_verdict(verdict)?,
-                Output::Publish { topic, .. } if self.vault.is_early_will(topic) => {}
+                Output::Publish { topic, payload, .. } if self.vault.withholds(topic, payload) => {}
                 Output::Publish { topic, payload, retain, expiry } => {
+                    let retain = retain && !(self.vault.cleared && copied_topic(topic).is_some());
                     let (qos, expiry) = (QoS::AtLeastOnce, Some(expiry).filter(|it| *it > 0));
                     let message = Message { qos, retain, expiry, ..control(topic, payload)? };
                     self.publish_control(message, Source::Vault, None);
@@ -275,13 +286,21 @@ impl Core {
     }
 
     fn on_verdict(&mut self, verdict: Verdict<'_>) -> Result<(), FormatError> {
-        let mut topic = mem::take(&mut self.scratch.topic);
+        self.conclude_unsent();
+        (self.vault.withheld, self.vault.cleared) = (None, false);
+        let mut topic = mem::take(&mut self.vault.last_topic);
         let item = self.vault.take_answered(&mut topic)?;
         let outcome = match (verdict, &item.purpose) {
-            (Verdict::Sealed(envelope), Purpose::Reading) => {
-                self.publish_envelope(&item.message(&topic, envelope, self.now), None)
+            (Verdict::Sealed(envelope), Purpose::Reading | Purpose::FiredWill(_)) => {
+                let outcome =
+                    self.publish_envelope(&item.message(&topic, envelope, self.now), None);
+                if outcome == Ok(false) {
+                    self.vault.withheld = origin(envelope);
+                }
+                outcome.map(drop)
             }
             (Verdict::Sealed(envelope), &Purpose::Will(slot, stream)) => {
+                self.vault.withheld = origin(envelope);
                 self.keep_sealed_will(slot, stream, envelope);
                 Ok(())
             }
@@ -292,20 +311,27 @@ impl Core {
         let reason =
             outcome.map_or_else(|refusal| self.refuse(from, &topic, refusal), |()| Reason::SUCCESS);
         self.vault.concluded.extend(item.sender.map(|sender| (sender, reason)));
-        self.scratch.topic = topic;
+        self.vault.last_topic = topic;
+        if let Purpose::FiredWill(stream) = item.purpose {
+            self.settle_will(stream);
+        }
+        Ok(())
+    }
 
+    /// Acts on what waited for the latest verdict. That verdict's copies go first.
+    #[inline]
+    fn conclude_unsent(&mut self) {
         let unsent = |item: &mut Item| matches!(item.purpose, Purpose::Clear(_) | Purpose::Repeat);
         while let Some(item) = self.vault.line.pop_front_if(unsent) {
             let mut reason = Reason::SUCCESS;
             if let Purpose::Clear(topic) = &item.purpose {
-                let up = self.directory.has_uplink();
-                self.publish(&Message { retain: true, up, ..item.message(topic, &[], self.now) });
+                self.vault.cleared |= self.vault.last_topic == **topic;
+                self.publish_clear(&item.message(topic, &[], self.now));
             } else if let Some(repeat) = item.sender {
                 reason = self.outcome_of_original(repeat);
             }
             self.vault.concluded.extend(item.sender.map(|sender| (sender, reason)));
         }
-        Ok(())
     }
 
     /// The original was concluded in this frame, or else was answered after an earlier one.
@@ -322,16 +348,10 @@ impl Core {
             false => Reason::NOT_AUTHORIZED,
         }
     }
+}
 
-    fn keep_sealed_will(&mut self, slot: Slot, stream: StreamId, envelope: &[u8]) {
-        let will = self.sessions.get_mut(slot).and_then(|session| session.header.will.as_mut());
-        if let Some(will) =
-            will.filter(|will| will.plaintext.as_ref().is_some_and(|it| it.0 == stream))
-        {
-            will.stored = Some(envelope.to_vec());
-            self.log_header(slot);
-        }
-    }
+fn origin(envelope: &[u8]) -> Option<Origin> {
+    ChannelEnvelope::parse(envelope).ok().map(|envelope| envelope.header.origin)
 }
 
 impl Item {

@@ -29,11 +29,15 @@ pub(crate) struct Connection {
     pub principal: Option<Arc<Principal>>,
     /// Input that is not a whole packet yet, or all input while it is paused.
     pub partial: Vec<u8>,
+    /// The size of the large packet that it has been given room for, or 0.
+    pub room: usize,
     pub paused: bool,
     /// Whether the peer closed it while it was paused.
     pub hung_up: bool,
     /// Replies that wait for the vault or the disk, in the order of their requests.
     pub replies: VecDeque<Reply>,
+    /// The bytes that those hold beyond their fixed size.
+    pub reply_bytes: usize,
     /// How many replies have left that queue, which numbers those in it.
     pub replied: u32,
     /// Whether it is in the list of connections with replies.
@@ -127,6 +131,13 @@ pub(crate) struct Connections {
     queued: usize,
 }
 
+impl Response {
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        if let Self::Encoded(bytes) = self { bytes.len() } else { 0 }
+    }
+}
+
 impl Connection {
     #[inline]
     pub fn role(&self) -> Option<Role> {
@@ -192,9 +203,11 @@ impl Connections {
             version: Version::V5,
             principal: None,
             partial: Vec::new(),
+            room: 0,
             paused: false,
             hung_up: false,
             replies: VecDeque::new(),
+            reply_bytes: 0,
             replied: 0,
             waiting: false,
             unacked: 0,

@@ -49,6 +49,8 @@ pub(crate) struct Journal {
     pub resting: bool,
     /// Damaged bytes that reads have stepped over.
     pub skipped: u64,
+    /// Reads that missed their cursor's buffer, and so may have waited for the disk.
+    pub misses: usize,
     /// Most recently used first.
     cursors: VecDeque<Cursor>,
 }
@@ -86,6 +88,7 @@ impl Journal {
             failure: None,
             resting: false,
             skipped: 0,
+            misses: 0,
             cursors: VecDeque::new(),
         };
         Ok((journal, damage))
@@ -124,6 +127,11 @@ impl Journal {
     #[inline]
     pub fn is_behind(&self) -> bool {
         self.failure.is_some() || self.has_much_unsynced()
+    }
+
+    /// Whether the disk fails, or lags by more than waiting publishers can account for.
+    pub fn is_stuck(&self) -> bool {
+        self.failure.is_some() || self.log.end() - self.log.synced() > 4 * MAX_UNSYNCED
     }
 
     /// Whether there is a reason to sync. Records that nobody waits for are one once they pile up.
@@ -178,6 +186,7 @@ impl Journal {
             Span { position: record.position, next: record.next }
         });
         self.skipped += cursor.take_skipped();
+        self.misses += if self.disk.is_some() { cursor.take_reads() } else { 0 };
         if body.len() as u64 > READ_AHEAD {
             // Its buffer has grown to the size of this record.
             self.cursors.pop_front();

@@ -9,6 +9,7 @@ pub(crate) mod retained;
 pub(crate) mod router;
 pub(crate) mod seen;
 pub(crate) mod session;
+pub(crate) mod subject;
 pub(crate) mod window;
 
 /// The broker's clock: milliseconds that start from the wall clock when a core opens, and then

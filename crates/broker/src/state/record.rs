@@ -2,12 +2,13 @@
 
 use sealmq_mqtt::{Properties, QoS};
 use sealmq_store::Position;
+use sealmq_wire::envelope::StreamId;
 use sealmq_wire::{FormatError, versioned};
 use serde::{Deserialize, Serialize};
 
 use super::retained::Value;
 use super::seen::{Stream, StreamKey};
-use super::session::{Header, Subscription};
+use super::session::{Header, Subscription, Will};
 use super::{Millis, SessionKey, seconds};
 
 /// The body of one log record.
@@ -41,7 +42,7 @@ pub(crate) struct Message<'a> {
     pub publisher: SessionKey,
     /// Its packet id if it came at QoS 2, or 0. One record thus holds the message and its receipt.
     pub exact_id: u16,
-    /// The member that each shared subscription chose, as [`Pick`]s.
+    /// The member that each shared subscription chose, as sorted [`Pick`]s.
     pub picks: &'a [u8],
 }
 
@@ -56,6 +57,10 @@ pub(crate) enum Event {
     Session(SessionKey, Change),
     /// The filters that the parent may hold for the bridge.
     Downlink(Vec<String>),
+    /// The will on this stream has fired, and is with the vault.
+    WillFired(StreamId, Box<Will>),
+    /// That will has been published or refused.
+    WillSettled(StreamId),
 }
 
 /// A change to one session.
@@ -75,6 +80,8 @@ pub(crate) enum Change {
     Progress {
         floor: Option<Position>,
         owed: bool,
+        /// How many of the messages from `floor` on are its turn in a shared subscription.
+        shared: u64,
     },
     /// A QoS 2 message was given a packet id.
     Sent {
@@ -170,7 +177,14 @@ impl<'a> Message<'a> {
     }
 
     pub fn has_pick(&self, pick: Pick) -> bool {
-        self.picks.as_chunks().0.contains(&pick)
+        self.picks.as_chunks().0.binary_search(&pick).is_ok()
+    }
+
+    /// Whether any shared subscription chose this session.
+    #[inline]
+    pub fn is_shared_with(&self, key: SessionKey) -> bool {
+        let picks: &[Pick] = self.picks.as_chunks().0;
+        picks.binary_search_by(|pick| pick[..8].cmp(&key.to_be_bytes())).is_ok()
     }
 
     /// The length of its record's body.

@@ -1,14 +1,16 @@
 //! The index of retained values. The values themselves stay in the log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use sealmq_mqtt::QoS;
 use sealmq_store::{Position, RECORD_OVERHEAD};
+use sealmq_wire::topic::is_control;
 use serde::{Deserialize, Serialize};
 
 use super::Millis;
 use super::record::Message;
+use super::subject::copied_topic;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Value {
@@ -20,12 +22,26 @@ pub(crate) struct Value {
     /// Whether its QoS is above 0.
     pub reliable: bool,
     pub expires: Option<Millis>,
+    /// Whether it is a control value that another node sent. Those have a budget of their own.
+    pub forwarded: bool,
+    /// Whether it was put back by a bridge's resend, whose later values must replace it.
+    pub restored: bool,
+}
+
+/// What the values under one budget take.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub values: usize,
+    pub bytes: u64,
 }
 
 #[derive(Default)]
 pub(crate) struct Retained {
     values: BTreeMap<Box<str>, Value>,
-    bytes: u64,
+    /// By [`Value::forwarded`].
+    usage: [Usage; 2],
+    /// For a reading's topic, the topics that hold single readers' copies of it.
+    copies: BTreeMap<Box<str>, BTreeSet<Box<str>>>,
 }
 
 impl Value {
@@ -36,7 +52,23 @@ impl Value {
             size: (message.size() + RECORD_OVERHEAD) as u32,
             reliable: message.qos != QoS::AtMostOnce,
             expires: message.expires(),
+            forwarded: message.publisher != 0
+                && is_control(message.topic)
+                && copied_topic(message.topic).is_none(),
+            restored: false,
         }
+    }
+}
+
+impl Usage {
+    fn add(&mut self, value: Value) {
+        self.values += 1;
+        self.bytes += u64::from(value.size);
+    }
+
+    fn remove(&mut self, value: Value) {
+        self.values -= 1;
+        self.bytes -= u64::from(value.size);
     }
 }
 
@@ -47,7 +79,22 @@ impl Retained {
 
     /// How much of the log they take.
     pub fn bytes(&self) -> u64 {
-        self.bytes
+        self.usage.iter().map(|usage| usage.bytes).sum()
+    }
+
+    /// What the budget that `value` falls under would hold, were it the value of `topic`.
+    pub fn usage_with(&self, topic: &str, value: Value) -> Usage {
+        let mut usage = self.usage;
+        if let Some(old) = self.get(topic) {
+            usage[usize::from(old.forwarded)].remove(old);
+        }
+        let mut usage = usage[usize::from(value.forwarded)];
+        usage.add(value);
+        usage
+    }
+
+    pub fn copies_of(&self, topic: &str) -> Vec<Box<str>> {
+        self.copies.get(topic).into_iter().flatten().cloned().collect()
     }
 
     pub fn get(&self, topic: &str) -> Option<Value> {
@@ -59,15 +106,28 @@ impl Retained {
     }
 
     pub fn set(&mut self, topic: &str, value: Value) {
-        self.bytes += u64::from(value.size);
-        match self.values.get_mut(topic) {
-            Some(old) => self.bytes -= u64::from(std::mem::replace(old, value).size),
-            None => drop(self.values.insert(topic.into(), value)),
+        self.usage[usize::from(value.forwarded)].add(value);
+        if let Some(old) = self.values.get_mut(topic) {
+            let old = std::mem::replace(old, value);
+            return self.usage[usize::from(old.forwarded)].remove(old);
+        }
+        self.values.insert(topic.into(), value);
+        if let Some(original) = copied_topic(topic) {
+            self.copies.entry(original.into()).or_default().insert(topic.into());
         }
     }
 
     pub fn remove(&mut self, topic: &str) {
-        self.bytes -= self.values.remove(topic).map_or(0, |old| old.size.into());
+        let Some(old) = self.values.remove(topic) else { return };
+        self.usage[usize::from(old.forwarded)].remove(old);
+        if let Some(original) = copied_topic(topic)
+            && let Some(copies) = self.copies.get_mut(original)
+        {
+            copies.remove(topic);
+            if copies.is_empty() {
+                self.copies.remove(original);
+            }
+        }
     }
 
     /// Applies a message that has the retain flag. One that was not kept still outdates the old value.

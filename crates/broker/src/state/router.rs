@@ -188,6 +188,14 @@ impl Router {
         }
     }
 
+    /// Whether a shared subscription has any member.
+    pub fn has_group(&self, filter: &str) -> bool {
+        let (name, plain) = split_shared(filter);
+        let child = |node: usize, level| self.nodes[node].children.get(level).copied();
+        let node = plain.split('/').try_fold(ROOT, child);
+        node.zip(name).is_some_and(|(node, name)| self.find_group(node, name).is_some())
+    }
+
     fn find_group(&self, node: usize, name: &str) -> Option<usize> {
         self.nodes[node].groups.iter().copied().find(|&key| *self.groups[key].name == *name)
     }

@@ -1,7 +1,7 @@
 //! Sessions: what the broker remembers about a client between packets and between connections.
 
 use std::collections::BTreeMap;
-use std::ops::{Index, IndexMut};
+use std::ops::{Bound, Index, IndexMut};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -12,6 +12,7 @@ use sealmq_wire::envelope::StreamId;
 use serde::{Deserialize, Serialize};
 use slab::Slab;
 
+use super::record::Message;
 use super::router::Target;
 use super::window::{Stage, Window};
 use super::{Millis, SessionKey, Slot, seconds};
@@ -30,6 +31,8 @@ pub(crate) struct Session {
     pub window: Window,
     /// Where in the log its backlog starts. With none, it is given messages as they are published.
     pub backlog: Option<Position>,
+    /// How many messages in the backlog are its turn in a shared subscription.
+    pub shared_backlog: u64,
     /// No message at or after this is owed to it, so catching up can stop here.
     pub matched_until: Position,
     /// Every QoS 2 message before this has been given a packet id, and must not get another.
@@ -40,6 +43,12 @@ pub(crate) struct Session {
     pub incoming: BTreeMap<u16, bool>,
     /// Whether the log has its header.
     pub logged: bool,
+    /// Whether that header has a will.
+    pub logged_will: bool,
+    /// Whether its header waits for room in the log.
+    pub header_due: bool,
+    /// The end of the log after the last change to its subscriptions.
+    pub subscribed_until: Position,
     /// Whether it has moved on since its progress was last logged.
     pub moved: bool,
     /// Whether it is in the queue of sessions to send more to.
@@ -99,6 +108,7 @@ pub(crate) struct Walk {
 pub(crate) struct Sessions {
     slab: Slab<Session>,
     by_id: HashMap<Arc<str>, Slot>,
+    by_owner: HashMap<Box<str>, Vec<Slot>>,
     pub next_key: SessionKey,
 }
 
@@ -120,10 +130,32 @@ impl Session {
         !self.walks.is_empty() || self.window.iter().any(|it| it.retained && it.stage == Stage::Ack)
     }
 
+    /// How many messages of shared subscriptions it lacks, in a log that begins at `start`.
+    pub fn shared_owed(&self, start: Position) -> u64 {
+        let open = self.window.iter().filter(|it| it.shared && it.stage != Stage::Completion);
+        let waiting = self.backlog.map_or(0, |_| self.shared_backlog);
+        open.filter(|flight| flight.position >= start).count() as u64 + waiting
+    }
+
+    /// Its shared subscriptions.
+    pub fn shared_filters(&self) -> impl Iterator<Item = &str> {
+        let from = (Bound::Included("$share/"), Bound::Unbounded);
+        let filters = self.subscriptions.range::<str, _>(from).map(|(filter, _)| &**filter);
+        filters.take_while(|filter| filter.starts_with("$share/"))
+    }
+
     /// Notes that the message at `position` is to be sent from the log.
     #[inline]
     pub fn defer(&mut self, position: Position) {
-        self.backlog.get_or_insert(position);
+        if self.backlog.is_none() {
+            (self.backlog, self.shared_backlog) = (Some(position), 0);
+        }
+    }
+
+    /// Notes that a message that it was owed has left its backlog.
+    pub fn take_from_backlog(&mut self, message: &Message<'_>) {
+        let shared = message.is_shared_with(self.key);
+        self.shared_backlog = self.shared_backlog.saturating_sub(shared.into());
     }
 
     /// Moves its backlog on to `position`, which may end it.
@@ -164,7 +196,12 @@ impl Sessions {
         let mut slab = Slab::new();
         let header = Header { expiry: u32::MAX, ..Header::default() };
         slab.insert(Session { key: BRIDGE_KEY, header, logged: durable, ..Session::default() });
-        Self { slab, by_id: HashMap::default(), next_key: BRIDGE_KEY + 1 }
+        Self {
+            slab,
+            by_id: HashMap::default(),
+            by_owner: HashMap::default(),
+            next_key: BRIDGE_KEY + 1,
+        }
     }
 
     /// How many clients have one.
@@ -174,6 +211,11 @@ impl Sessions {
 
     pub fn find(&self, client_id: &str) -> Option<Slot> {
         self.by_id.get(client_id).copied()
+    }
+
+    /// The sessions of one principal.
+    pub fn owned_by(&self, name: &str) -> &[Slot] {
+        self.by_owner.get(name).map_or(&[], Vec::as_slice)
     }
 
     #[inline]
@@ -195,6 +237,9 @@ impl Sessions {
         let client_id = header.client_id.clone();
         let slot = self.slab.insert(Session { key, header, ..Session::default() }) as Slot;
         self.by_id.insert(client_id, slot);
+        if let Some((name, _)) = &self.slab[slot as usize].header.owner {
+            self.by_owner.entry(name.clone()).or_default().push(slot);
+        }
         slot
     }
 
@@ -202,6 +247,14 @@ impl Sessions {
         let session = self.slab.remove(slot as usize);
         if self.find(&session.header.client_id) == Some(slot) {
             self.by_id.remove(&session.header.client_id);
+        }
+        if let Some((name, _)) = &session.header.owner
+            && let Some(slots) = self.by_owner.get_mut(name)
+        {
+            slots.retain(|other| *other != slot);
+            if slots.is_empty() {
+                self.by_owner.remove(name);
+            }
         }
         session
     }

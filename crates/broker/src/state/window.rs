@@ -13,6 +13,8 @@ pub(crate) struct Flight {
     pub stage: Stage,
     /// Whether it is a retained value for a new subscription, and so out of the log's order.
     pub retained: bool,
+    /// Whether a shared subscription chose this session for it.
+    pub shared: bool,
 }
 
 /// The packet that the subscriber owes.

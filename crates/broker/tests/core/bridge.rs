@@ -5,6 +5,7 @@ use std::mem;
 use sealmq_broker::{AlarmKind, ConnId, Retention, Settings, Transport};
 use sealmq_mqtt::*;
 use sealmq_wire::control;
+use sealmq_wire::envelope::{Flags, Origin};
 use sealmq_wire::link::Output;
 
 use crate::rig::*;
@@ -177,9 +178,12 @@ fn control_messages_reach_the_right_vault_once() {
     pair.cloud.vault_says(policy);
     let nurse = pair.ward.login("nurse");
     pair.ward.subscribe(nurse, "_sealmq/ward/to/nurse/#", Q1);
+    pair.link();
     for node in ["ward", "cloud"] {
         pair.ward.publish(nurse, message(&control::request(node, "nurse"), b"ask", Q1));
     }
+    pair.flow();
+    pair.cut();
     for _ in 0..3 {
         pair.link();
         pair.flow();
@@ -274,4 +278,45 @@ fn retries_start_fast_and_stop_growing_at_two_seconds() {
     };
     let waits: Vec<u64> = (0..8).map(|_| 50 * wait().unwrap()).collect();
     assert_eq!(waits, [50, 100, 200, 400, 800, 1600, 2000, 2000]);
+}
+
+#[test]
+fn the_parent_publishes_only_within_the_downlink_and_never_as_this_node() {
+    let mut pair = Pair::new();
+    let (nurse, bed) = (pair.ward.nurse(), pair.ward.login("bed"));
+    pair.ward.publish(bed, message("ward/kept", &reading(9, "!kept"), Q1));
+    pair.link();
+    pair.flow();
+    let parent = Client { id: pair.ends.unwrap().0, version: V5 };
+    let origin = Origin { device: 1, stream: [1; 12], sequence: 0 };
+    let early = envelope(WARD, origin, Flags::NONE, b"not the device's");
+    for (topic, payload) in [
+        ("ward/ecg", &early[..]),
+        ("ward/kept", b""),
+        ("_sealmq/other/to/nurse/view", b"x"),
+        ("_sealmq/ward/to/nurse/key/7/1/a", b""),
+        ("_sealmq/ward/to/nurse/data/7/ward/ecg", b"x"),
+    ] {
+        let answer = pair.ward.publish(parent, retained(topic, payload, Q1));
+        assert_eq!(answer, Some(Reason::NOT_AUTHORIZED), "{topic}");
+    }
+    assert_eq!(pair.ward.status().retained, 1);
+    pair.ward.send_readings(bed, 0..1);
+    assert_eq!(pair.ward.drain_opened(nurse), ["!kept", "0"]);
+}
+
+#[test]
+fn a_resent_clear_does_not_erase_the_values_that_followed_it() {
+    let mut pair = Pair::new();
+    let pump = pair.ward.login("pump");
+    for payload in ["", "first", "second"] {
+        pair.ward.publish(pump, retained("ward/p", payload.as_bytes(), Q1));
+    }
+    for _ in 0..3 {
+        pair.link();
+        pair.carry_up(usize::MAX);
+        pair.cut();
+    }
+    let nurse = pair.cloud.nurse();
+    assert_eq!(pair.cloud.drain_opened(nurse), ["second"]);
 }

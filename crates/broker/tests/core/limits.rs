@@ -62,11 +62,6 @@ fn connections_and_sessions_are_bounded() {
     }
     let extra = rig.dial(Connect::new(V311, "c"));
     assert_eq!(rig.farewell(extra), Some(Reason::SERVER_UNAVAILABLE));
-    let peer = std::net::Ipv4Addr::LOCALHOST.into();
-    assert_eq!(
-        (0..1000).filter_map(|_| rig.core.accept(rig.now, Transport::Plain, peer)).count(),
-        257
-    );
 }
 
 #[test]

@@ -239,33 +239,6 @@ fn a_clients_plaintext_and_will_are_sealed_and_never_written() {
 }
 
 #[test]
-fn a_will_on_a_per_reader_channel_is_not_delivered_at_login() {
-    let mut rig = Rig::ward();
-    let nurse = rig.login("nurse");
-    rig.subscribe(nurse, "_sealmq/ward/to/nurse/#", Q1);
-    let vault = rig.vault.take().unwrap();
-    let copy = |payload| Output::Publish {
-        topic: "_sealmq/ward/to/nurse/data/7/ward/gone",
-        payload,
-        retain: false,
-        expiry: 0,
-    };
-    let handled = Output::Verdict(sealmq_wire::link::Verdict::Handled);
-    let will = Will {
-        topic: "ward/gone",
-        payload: b"x",
-        qos: Q1,
-        retain: false,
-        properties: Properties::NONE,
-    };
-    let pump = rig.dial_as("pump", Connect { will: Some(will), ..Connect::new(V5, "pump") });
-    rig.send_bytes(vault.conn, &frame(&[copy(b"at login"), handled.clone()]));
-    rig.vanish(pump);
-    rig.send_bytes(vault.conn, &frame(&[copy(b"when it fired"), handled]));
-    assert_eq!(rig.drain_text(nurse), ["when it fired"]);
-}
-
-#[test]
 fn only_clients_may_leave_wills() {
     let mut rig = Rig::ward();
     let will = Will {

@@ -50,6 +50,7 @@ impl Rig {
         };
         let site = Site {
             node: name.into(),
+            id: if name == "ward" { WARD } else { 0 },
             descendants: if name == "cloud" { vec!["ward".into()] } else { Vec::new() },
             tls_key: TlsKey(Vec::new()),
             certificate: Vec::new(),
