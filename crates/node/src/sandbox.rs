@@ -8,6 +8,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
+/// What name lookups read. The broker may read each as the file that it was when the broker started.
+pub(crate) const NAME_LOOKUP: &[&str] =
+    &["/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf", "/etc/host.conf", "/etc/gai.conf"];
+
 /// What a process is confined to.
 #[derive(Debug, Clone, Copy)]
 pub enum Confinement<'a> {
@@ -60,25 +64,15 @@ mod linux {
         SeccompRule,
     };
 
-    use super::Confinement;
+    use super::{Confinement, NAME_LOOKUP};
 
     const NEWEST: ABI = ABI::V6;
-    const NAME_LOOKUP: &[&str] = &[
-        "/etc/hosts",
-        "/etc/resolv.conf",
-        "/etc/nsswitch.conf",
-        "/etc/host.conf",
-        "/etc/gai.conf",
-        "/lib",
-        "/lib64",
-        "/usr/lib",
-        "/usr/lib64",
-    ];
+    const LIBRARIES: &[&str] = &["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
     #[rustfmt::skip]
     const BOTH: &[c_long] = &[
         SYS_read, SYS_readv, SYS_pread64, SYS_write, SYS_writev, SYS_pwrite64, SYS_lseek, SYS_close,
-        SYS_fsync, SYS_fdatasync, SYS_ftruncate, SYS_fallocate, SYS_flock, SYS_fcntl,
+        SYS_fsync, SYS_fdatasync, SYS_ftruncate, SYS_fallocate, SYS_flock,
         SYS_fstat, SYS_newfstatat, SYS_statx,
         SYS_accept4, SYS_recvfrom, SYS_recvmsg, SYS_sendto, SYS_setsockopt, SYS_shutdown, SYS_ppoll,
         SYS_brk, SYS_mmap, SYS_mremap, SYS_munmap, SYS_madvise, SYS_mprotect,
@@ -90,7 +84,7 @@ mod linux {
 
     #[rustfmt::skip]
     const BROKER: &[c_long] = &[
-        SYS_openat, SYS_getdents64, SYS_mkdirat, SYS_renameat, SYS_renameat2, SYS_unlinkat,
+        SYS_getdents64, SYS_mkdirat, SYS_renameat, SYS_renameat2, SYS_unlinkat,
         SYS_connect, SYS_getsockname, SYS_getpeername, SYS_getsockopt, SYS_sendmsg, SYS_sendmmsg,
         SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_eventfd2, SYS_uname,
         SYS_set_robust_list, SYS_rseq, SYS_sched_getaffinity,
@@ -111,7 +105,7 @@ mod linux {
                 AccessFs::WriteFile | AccessFs::Truncate | AccessFs::MakeReg | AccessFs::RemoveFile;
             rules = rules
                 .add_rules(path_beneath_rules([folder], read | write))?
-                .add_rules(path_beneath_rules(NAME_LOOKUP, read))?;
+                .add_rules(path_beneath_rules(NAME_LOOKUP.iter().chain(LIBRARIES), read))?;
         }
         ensure!(
             rules.restrict_self()?.ruleset != RulesetStatus::NotEnforced,
@@ -137,9 +131,31 @@ mod linux {
         };
         let mut rules: BTreeMap<_, _> = BOTH.iter().map(|call| (*call, Vec::new())).collect();
         rules.insert(SYS_ioctl, any_of(1, &[FIONBIO as _, FIONREAD as _])?);
+        // The other commands, and O_ASYNC, can have the kernel signal another process.
+        let commands = [F_GETFD, F_SETFD, F_GETFL, F_DUPFD_CLOEXEC, F_OFD_GETLK, F_OFD_SETLK];
+        let mut fcntl = any_of(1, &commands.map(|command| command as u64))?;
+        fcntl.push(SeccompRule::new(vec![
+            SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, F_SETFL as _)?,
+            SeccompCondition::new(
+                2,
+                SeccompCmpArgLen::Dword,
+                SeccompCmpOp::MaskedEq(O_ASYNC as _),
+                0,
+            )?,
+        ])?);
+        rules.insert(SYS_fcntl, fcntl);
         rules.insert(SYS_tgkill, any_of(0, &[std::process::id().into()])?);
         if let Confinement::Broker(_) = confinement {
             rules.extend(BROKER.iter().map(|call| (*call, Vec::new())));
+            // Before its third version, Landlock sees truncation only as part of opening to write.
+            let flags =
+                |mask: c_int, value: c_int| when(2, SeccompCmpOp::MaskedEq(mask as _), value as _);
+            // Some C libraries count O_PATH in O_ACCMODE.
+            let mode = O_WRONLY | O_RDWR;
+            rules.insert(
+                SYS_openat,
+                vec![flags(O_TRUNC, 0)?, flags(mode, O_WRONLY)?, flags(mode, O_RDWR)?],
+            );
             rules.insert(SYS_socket, any_of(0, &[AF_INET as _, AF_INET6 as _])?);
             rules.insert(SYS_prctl, any_of(0, &[PR_SET_NAME as _])?);
             rules.insert(

@@ -1,8 +1,10 @@
 //! `sealmq up`: starts the vault and the broker, joins them, and restarts whichever dies.
 
+use std::fs;
 use std::io::Read;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -23,6 +25,7 @@ const RESTART_WAITS: (Duration, Duration) = (Duration::from_millis(20), Duration
 /// A part that has run this long counts as having recovered.
 const STABLE: Duration = Duration::from_secs(1);
 const TLS_LOOK: Duration = Duration::from_secs(1);
+const LOOKUP_LOOK: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a command that was run on the stopped site may keep the node from starting.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
@@ -32,6 +35,8 @@ enum Event {
     Ended(Part),
     Restart(Part),
     Tls(OutsideTls),
+    /// The broker may no longer be able to look its parent up.
+    LookupReplaced,
     Stop,
 }
 
@@ -76,6 +81,8 @@ pub fn supervise(site: &Site, program: &Path, ready: impl FnOnce(&Settings)) -> 
         let (site, settings, events) = (site.clone(), settings.clone(), events.clone());
         thread::spawn(move || watch_tls(&site, settings, &events));
     }
+    let (watched, files, on_change) = (site.clone(), inodes(sandbox::NAME_LOOKUP), events.clone());
+    thread::spawn(move || watch_lookup(&watched, files, &on_change));
     let mut supervisor = Supervisor { site, program, starts, running: [None, None], events };
     let (mut ready, mut waits) = (Some(ready), [RESTART_WAITS.0; 2]);
     Part::ALL.into_iter().try_for_each(|part| supervisor.start(part))?;
@@ -107,6 +114,15 @@ pub fn supervise(site: &Site, program: &Path, ready: impl FnOnce(&Settings)) -> 
                 .secrets
                 .iter_mut()
                 .for_each(|(_, held)| held.clone_from(&tls)),
+            Event::LookupReplaced => {
+                if let Some(broker) = &supervisor.running[Part::Broker as usize] {
+                    tracing::warn!(
+                        "a file for name lookups was replaced and the uplink is down; stopping the broker so that it can read the new one"
+                    );
+                    // It stops cleanly, and its end is an event like any other.
+                    drop(broker.control.shutdown(Shutdown::Write));
+                }
+            }
             Event::Stop => break,
         }
     }
@@ -133,6 +149,25 @@ fn watch_tls(site: &Site, settings: Settings, events: &Sender<Event>) {
             current = latest;
         }
     }
+}
+
+/// Landlock binds to files and not to names, so only a new broker can read a replaced resolv.conf.
+/// A restart disconnects every client, so it waits until the uplink is down.
+fn watch_lookup(site: &Site, mut readable: Vec<Option<(u64, u64)>>, events: &Sender<Event>) {
+    let is_cut_off =
+        || site.status().is_ok_and(|it| it.broker.uplink.is_some_and(|up| !up.connected));
+    loop {
+        thread::sleep(LOOKUP_LOOK);
+        let latest = inodes(sandbox::NAME_LOOKUP);
+        if latest != readable && is_cut_off() && events.send(Event::LookupReplaced).is_ok() {
+            readable = latest;
+        }
+    }
+}
+
+/// The file that each path leads to now.
+fn inodes(paths: &[impl AsRef<Path>]) -> Vec<Option<(u64, u64)>> {
+    paths.iter().map(|path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()))).collect()
 }
 
 impl Supervisor<'_> {
@@ -178,5 +213,22 @@ impl Drop for Supervisor<'_> {
                 thread::sleep(Duration::from_millis(2));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_replaced_behind_a_link_is_noticed_and_one_edited_in_place_is_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let [link, file, new] = ["link", "file", "new"].map(|name| folder.path().join(name));
+        fs::write(&file, "a").and_then(|()| std::os::unix::fs::symlink(&file, &link)).unwrap();
+        let before = inodes(&[&link]);
+        fs::write(&file, "b").unwrap();
+        assert_eq!(inodes(&[&link]), before);
+        fs::write(&new, "c").and_then(|()| fs::rename(&new, &file)).unwrap();
+        assert_ne!(inodes(&[&link]), before);
     }
 }

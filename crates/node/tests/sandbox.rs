@@ -9,6 +9,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Command;
 use std::thread;
 
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Pid, dumpable_behavior, test_kill_process};
 use sealmq_node::Init;
 use sealmq_node::sandbox::{self, Confinement};
@@ -65,4 +67,25 @@ fn the_vault_has_no_network_opens_no_file_and_cannot_be_dumped() {
         ]
     });
     assert_eq!(confined.join().unwrap(), [false; 3]);
+}
+
+#[test]
+fn the_broker_truncates_only_what_it_opens_to_write_and_has_few_fcntl_commands() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().to_owned();
+    let confined = thread::spawn(move || {
+        sandbox::confine(Confinement::Broker(&path), true).unwrap();
+        let path = path.join("segment");
+        fs::write(&path, "kept").unwrap();
+        for mode in [OFlags::RDONLY, OFlags::WRONLY | OFlags::RDWR] {
+            let opened = rustix::fs::open(&path, mode | OFlags::TRUNC, Mode::empty());
+            assert_eq!(opened.err(), Some(Errno::NOSYS));
+        }
+        assert_eq!(fs::read(&path).unwrap(), b"kept");
+        let file = fs::File::open(&path).unwrap().try_clone().unwrap();
+        assert_eq!(rustix::fs::fcntl_get_seals(&file).err(), Some(Errno::NOSYS));
+        assert_eq!(rustix::fs::fcntl_setfl(&file, OFlags::ASYNC), Err(Errno::NOSYS));
+        assert_eq!(rustix::fs::fcntl_setfl(&file, OFlags::NONBLOCK), Ok(()));
+    });
+    confined.join().unwrap();
 }
