@@ -80,8 +80,9 @@ impl Site {
     }
 }
 
-/// Fixes the log as it is at one moment. Its files only grow or are replaced whole, so an open file
-/// and a length stay true while the broker goes on writing, and even after it removes the file.
+/// Fixes the log as it is at one moment. Whole records never change and other files are replaced
+/// whole, so an open file and a length stay true while the broker goes on writing, and even after it
+/// removes the file.
 fn pin_log(folder: &Path) -> Result<Vec<LogFile>> {
     // A long log can have more segments than the usual soft limit of 1,024 open files.
     let limit = getrlimit(Resource::Nofile);
@@ -98,6 +99,13 @@ fn pin_log(folder: &Path) -> Result<Vec<LogFile>> {
             let metadata = file.metadata()?;
             ensure!(metadata.is_file() && archive::is_plain(&name), "`{name}` is not the broker's");
             log.push(LogFile { name, len: metadata.len(), file });
+        }
+        // The newest segment ends in padding, which the broker overwrites and at last cuts off.
+        if let Some(newest) = log.iter_mut().rfind(|file| file.name.ends_with(".log")) {
+            match sealmq_store::settled_len(&newest.name, &newest.file) {
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
+                len => newest.len = len?.unwrap_or(newest.len),
+            }
         }
         Ok((list(folder)? == names).then_some(log))
     };
@@ -129,4 +137,21 @@ fn write_new(path: &Path, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> 
     partial.as_file().sync_all()?;
     partial.persist_noclobber(&path)?;
     Ok(File::open(folder)?.sync_all()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use sealmq_store::{Folder, Log};
+
+    #[test]
+    fn a_pinned_log_ends_with_a_record_and_not_with_padding() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = Folder::open(folder.path()).unwrap().direct();
+        let (mut log, _) = Log::open(Arc::new(disk)).unwrap();
+        log.append(&[b"record"]);
+        log.sync().unwrap();
+        assert_eq!(super::pin_log(folder.path()).unwrap()[0].len, log.end());
+    }
 }

@@ -17,7 +17,7 @@ pub use broker::run_open;
 use sealmq_seal::Secret;
 use sealmq_vault::OutsideTls;
 use serde::{Deserialize, Serialize};
-use signal_hook::consts::SIGINT;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::{Settings, Site, channel};
 
@@ -48,8 +48,10 @@ impl Part {
         if self == Self::Vault {
             crate::sandbox::hide_memory()?;
         }
-        // Ctrl-C reaches every process of the terminal; the supervisor stops the parts in order.
-        signal_hook::flag::register(SIGINT, Arc::default())?;
+        // Ctrl-C and systemd signal the whole group; the supervisor stops the parts in order.
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::default())?;
+        }
         let control = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         control.local_addr().context("only `sealmq up` can start a part")?;
         let Start { settings, secrets } = channel::receive(&control)?;
