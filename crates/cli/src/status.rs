@@ -120,6 +120,8 @@ fn describe(status: &sealmq_node::Status) -> String {
         (counters.timed_out, "past their publisher's expiry"),
         (counters.oversize, "too large for their reader"),
         (counters.refused_by_parent, "refused by the parent node"),
+        (counters.lost_shared, "lost with a shared subscriber's session"),
+        (counters.lost_wills, "wills lost"),
         (counters.damaged_bytes, "damaged bytes of log"),
     ];
     let uplink =

@@ -29,12 +29,11 @@ pub(super) enum Source {
 
 impl Core {
     /// Publishes a channel envelope, from this node's vault or from the node on connection `via`.
-    /// Says whether it was new.
     pub(super) fn publish_envelope(
         &mut self,
         message: &Message<'_>,
         via: Option<ConnId>,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<(), Refusal> {
         let header = ChannelEnvelope::parse(message.payload)?.header;
         let child = via.and_then(|id| self.conns[id].principal.as_ref());
         if child.is_some_and(|child| !child.speaks_for.contains(&header.gateway)) {
@@ -47,7 +46,7 @@ impl Core {
             // A bridge that resends a clear undoes the values after it, so those count again.
             let undone = || self.retained.get(message.topic).is_none_or(|value| value.restored);
             if !(retain && child.is_some() && undone()) {
-                return Ok(false);
+                return Ok(());
             }
         }
         // The envelope's flags are authenticated and the packet's are not. A message that will get
@@ -59,7 +58,7 @@ impl Core {
         if !new && let Some(value) = self.retained.get(message.topic) {
             self.retained.set(message.topic, Value { restored: true, ..value });
         }
-        Ok(new)
+        Ok(())
     }
 
     /// Clears a reading's retained value, and the copies that were sealed for single readers.

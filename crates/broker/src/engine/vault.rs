@@ -49,12 +49,8 @@ pub(super) struct VaultLink {
     concluded: Vec<(Sender, Reason)>,
     /// Receipts, as link items, and the position that must be durable before they go.
     receipts: VecDeque<(Position, Vec<u8>)>,
-    /// The origin of the latest verdict's envelope, if that was not published. Nor are its copies.
-    withheld: Option<Origin>,
     /// The topic of the latest verdict.
     last_topic: String,
-    /// Whether that has been cleared since. Copies that come in a later frame are then not retained.
-    cleared: bool,
     /// Wills that have fired and await their verdicts. A restart publishes their sealed copies.
     pub fired: BTreeMap<StreamId, Box<Will>>,
 }
@@ -128,10 +124,6 @@ impl VaultLink {
     pub fn wait_in_line(&mut self, purpose: Purpose, sender: Option<Sender>) {
         let qos = sender.map_or(QoS::AtLeastOnce, |sender| sender.qos);
         self.line.push_back(Item { purpose, sender, qos, expiry: None });
-    }
-
-    fn withholds(&self, topic: &str, payload: &[u8]) -> bool {
-        self.withheld.is_some() && copied_topic(topic).is_some() && origin(payload) == self.withheld
     }
 
     fn end_frame(&mut self) {
@@ -218,7 +210,6 @@ impl Core {
         };
         let mut receipts = Vec::new();
         let result = self.on_vault_items(items, &mut receipts);
-        self.conclude_unsent();
         if !receipts.is_empty() {
             self.vault.receipts.push_back((self.journal.commit(), receipts));
             self.agenda.release = true;
@@ -246,7 +237,6 @@ impl Core {
             let sender = sender.map(|sender| self.postpone(sender));
             return self.vault.wait_in_line(Purpose::Clear(message.topic.into()), sender);
         }
-        self.vault.cleared |= self.vault.last_topic == message.topic;
         self.publish_clear(message);
         if let Some(sender) = sender {
             self.answer(sender, Reason::SUCCESS);
@@ -264,10 +254,12 @@ impl Core {
                 false => Err(FormatError::Malformed),
             };
             match Output::take(&mut items)? {
-                Output::Verdict(verdict) => self.on_verdict(verdict)?,
-                Output::Publish { topic, payload, .. } if self.vault.withholds(topic, payload) => {}
+                Output::Verdict(verdict) => {
+                    self.on_verdict(verdict)?;
+                    self.conclude_unsent();
+                }
+                Output::Publish { topic, payload, .. } if self.withholds(topic, payload) => {}
                 Output::Publish { topic, payload, retain, expiry } => {
-                    let retain = retain && !(self.vault.cleared && copied_topic(topic).is_some());
                     let (qos, expiry) = (QoS::AtLeastOnce, Some(expiry).filter(|it| *it > 0));
                     let message = Message { qos, retain, expiry, ..control(topic, payload)? };
                     self.publish_control(message, Source::Vault, None);
@@ -285,22 +277,24 @@ impl Core {
         Ok(())
     }
 
+    /// Whether this is a single reader's copy of a duplicate, or of a will that has not fired. Copies
+    /// come before their verdict, so a log that knows a message has all of its copies.
+    fn withholds(&self, topic: &str, payload: &[u8]) -> bool {
+        let unfired =
+            self.vault.line.front().is_some_and(|item| matches!(item.purpose, Purpose::Will(..)));
+        let known =
+            || ChannelEnvelope::parse(payload).is_ok_and(|it| self.seen.contains(&it.header));
+        copied_topic(topic).is_some() && (unfired || known())
+    }
+
     fn on_verdict(&mut self, verdict: Verdict<'_>) -> Result<(), FormatError> {
-        self.conclude_unsent();
-        (self.vault.withheld, self.vault.cleared) = (None, false);
         let mut topic = mem::take(&mut self.vault.last_topic);
         let item = self.vault.take_answered(&mut topic)?;
         let outcome = match (verdict, &item.purpose) {
             (Verdict::Sealed(envelope), Purpose::Reading | Purpose::FiredWill(_)) => {
-                let outcome =
-                    self.publish_envelope(&item.message(&topic, envelope, self.now), None);
-                if outcome == Ok(false) {
-                    self.vault.withheld = origin(envelope);
-                }
-                outcome.map(drop)
+                self.publish_envelope(&item.message(&topic, envelope, self.now), None)
             }
             (Verdict::Sealed(envelope), &Purpose::Will(slot, stream)) => {
-                self.vault.withheld = origin(envelope);
                 self.keep_sealed_will(slot, stream, envelope);
                 Ok(())
             }
@@ -318,14 +312,13 @@ impl Core {
         Ok(())
     }
 
-    /// Acts on what waited for the latest verdict. That verdict's copies go first.
+    /// Acts on what waited for the latest verdict.
     #[inline]
     fn conclude_unsent(&mut self) {
         let unsent = |item: &mut Item| matches!(item.purpose, Purpose::Clear(_) | Purpose::Repeat);
         while let Some(item) = self.vault.line.pop_front_if(unsent) {
             let mut reason = Reason::SUCCESS;
             if let Purpose::Clear(topic) = &item.purpose {
-                self.vault.cleared |= self.vault.last_topic == **topic;
                 self.publish_clear(&item.message(topic, &[], self.now));
             } else if let Some(repeat) = item.sender {
                 reason = self.outcome_of_original(repeat);
@@ -348,10 +341,6 @@ impl Core {
             false => Reason::NOT_AUTHORIZED,
         }
     }
-}
-
-fn origin(envelope: &[u8]) -> Option<Origin> {
-    ChannelEnvelope::parse(envelope).ok().map(|envelope| envelope.header.origin)
 }
 
 impl Item {

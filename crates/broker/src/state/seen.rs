@@ -34,6 +34,11 @@ impl Seen {
         self.0.iter().map(|(key, stream)| (*key, stream.clone())).collect()
     }
 
+    pub fn contains(&self, header: &ChannelHeader) -> bool {
+        let stream = self.0.get(&(header.gateway, header.origin.device, header.origin.stream));
+        stream.is_some_and(|stream| stream.sequences.contains(header.origin.sequence))
+    }
+
     /// Records a message, and says whether it is new.
     pub fn insert(&mut self, header: &ChannelHeader, position: Position) -> bool {
         if self.0.len() >= MAX_STREAMS {

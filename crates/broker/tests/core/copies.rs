@@ -17,13 +17,13 @@ fn ward(limits: Limits) -> (Rig, ConnId, Client) {
     (rig, vault, nurse)
 }
 
-/// The verdict on an item of `ward/p`, and its retained copy.
+/// The retained copy of an item of `ward/p`, and then its verdict.
 fn answer(text: &str) -> [Vec<u8>; 2] {
     let origin = Origin { device: 3, stream: [2; 12], sequence: 0 };
     let sealed = envelope(WARD, origin, Flags::RETAIN, text.as_bytes());
     let topic = "_sealmq/ward/to/nurse/data/7/ward/p";
     let copy = Output::Publish { topic, payload: &sealed, retain: true, expiry: 0 };
-    [frame(&[Output::Verdict(Verdict::Sealed(&sealed))]), frame(&[copy])]
+    [frame(&[copy]), frame(&[Output::Verdict(Verdict::Sealed(&sealed))])]
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn a_duplicates_copies_are_dropped_and_a_clear_takes_the_copies_too() {
 }
 
 #[test]
-fn a_copy_in_a_later_frame_does_not_outlive_a_clear() {
+fn a_copy_does_not_outlive_a_clear_that_follows_it() {
     let (mut rig, vault, _) = ward(Limits::default());
     let pump = rig.login("pump");
     rig.publish(pump, retained("ward/p", b"x", Q0));
