@@ -19,7 +19,7 @@ pub struct Bench {
     #[arg(long)]
     json: bool,
     /// How long each measurement runs
-    #[arg(long, default_value = "3", value_parser = shared::seconds)]
+    #[arg(long, default_value = "2", value_parser = shared::seconds)]
     seconds: Duration,
     /// For broker and fanout: only this broker, or the rows whose names start so; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]

@@ -17,7 +17,7 @@ use crate::shared::{self, IdentityFlags};
 /// How much is read at a time, which is also the batch that is sealed and sent together.
 pub const BATCH: usize = 256 << 10;
 /// A source that can wait does so while this much has no receipt. More would gain no speed.
-const BACKLOG: u64 = 2 << 20;
+const BACKLOG: u64 = 1 << 20;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("input").args(["message", "file", "lines", "stdin", "null"]).required(true))]

@@ -64,3 +64,19 @@ fn sound_results(report: &Value) -> Value {
     }
     names.into()
 }
+
+#[test]
+fn the_pipeline_runs_beside_the_paper_s_through_both_interfaces() {
+    let said = common::run(&std::env::temp_dir(), "bench pipeline --seconds 0.05 --json");
+    let report: serde_json::Value = serde_json::from_str(&said).unwrap();
+    let rows = report["rows"].as_array().unwrap();
+    assert_eq!(rows.iter().filter(|row| row["cpu_ratio"].is_f64()).count(), 4, "{said}");
+}
+
+#[test]
+fn every_suite_and_auto_are_timed_at_every_size() {
+    let said = common::run(&std::env::temp_dir(), "bench suites --seconds 0.1");
+    let row =
+        |name| said.lines().find(|line| line.starts_with(name)).unwrap().split_whitespace().count();
+    assert!(["bytes", "aegis-128l", "salsa20-blake2b", "auto  "].map(row) == [11; 4], "{said}");
+}

@@ -29,6 +29,11 @@ pub fn memory(process: u32) -> Result<u64> {
     kilobytes(process, "VmRSS:")
 }
 
+/// The part of that which is its own. The rest is program code, which processes share.
+pub fn private_memory(process: u32) -> Result<u64> {
+    kilobytes(process, "RssAnon:")
+}
+
 /// A process's greatest resident memory so far, in bytes.
 pub fn peak_memory(process: u32) -> Result<u64> {
     kilobytes(process, "VmHWM:")

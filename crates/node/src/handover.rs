@@ -149,7 +149,8 @@ fn write(newcomer: &Newcomer, keyring: Option<Keyring>, issued: Issued) -> Resul
                 card,
                 secrets,
                 preshared: true,
-                known_from: 0, view_version: 0,
+                known_from: 0,
+                view_version: 0,
                 policy: None,
             };
             Ok(Identity::provision(out, credentials)?)

@@ -12,6 +12,8 @@ use crate::sign::{SigningKey, VerifyingKey};
 type Hash = [u8; 32];
 
 const PURPOSE: &str = "batch";
+/// From this length BLAKE3 hashes several chunks at once, and beats SHA-256 by up to three times.
+const LONG_LEAF: usize = 4096;
 /// The leaves' level and the six above it.
 const LEVELS: usize = MAX_LEAVES.ilog2() as usize + 1;
 
@@ -158,13 +160,16 @@ impl<'a> Verified<'a> {
 }
 
 fn leaf(topic: &str, sealed: &[u8]) -> Hash {
-    let [high, low] = (topic.len() as u16).to_be_bytes();
-    Sha256::new()
-        .chain_update([0, high, low])
-        .chain_update(topic)
-        .chain_update(sealed)
-        .finalize()
-        .into()
+    let ([high, low], long) = ((topic.len() as u16).to_be_bytes(), sealed.len() >= LONG_LEAF);
+    let leaf =
+        Sha256::new().chain_update([if long { 3 } else { 0 }, high, low]).chain_update(topic);
+    if long {
+        leaf.chain_update(blake3::hash(sealed).as_bytes())
+    } else {
+        leaf.chain_update(sealed)
+    }
+    .finalize()
+    .into()
 }
 
 fn node(left: &Hash, right: &Hash) -> Hash {

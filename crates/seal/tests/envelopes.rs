@@ -268,6 +268,8 @@ fn the_vector_files_are_current() {
         channel
             .extend(cases(envelope, open, &format!("leaf {index} of {count}")).into_iter().take(1));
     }
+    let long = &seal_channel(Suite::default(), &[&[7; 4096 - 61 - 16]], &gateway())[0];
+    channel.extend(cases(long, open, "the shortest long leaf").into_iter().take(1));
     let receipt = Receipt { stream: [3; 12], first: 0, last: 63, refusal: None };
     let tag = device_secret().stream_key(&receipt.stream, TOPIC).receipt_tag(&receipt);
     let device = json!({

@@ -121,12 +121,14 @@ impl Flags {
     pub const PRIVATE: Self = Self(64);
 
     /// Whether `flag` is set.
+    #[inline]
     pub fn has(self, flag: Self) -> bool {
         self.0 & flag.0 != 0
     }
 
     /// These flags, and `flag` too if `on`.
     #[must_use]
+    #[inline]
     pub fn with(self, flag: Self, on: bool) -> Self {
         Self(self.0 | if on { flag.0 } else { 0 })
     }
@@ -150,6 +152,7 @@ impl Origin {
         Ok(Self { device: fields.u32()?, stream: fields.array()?, sequence: fields.u32()? })
     }
 
+    #[inline]
     fn to_bytes(self) -> [u8; 20] {
         join(&[&self.device.to_be_bytes(), &self.stream, &self.sequence.to_be_bytes()])
     }
@@ -179,6 +182,7 @@ impl DeviceHeader {
     }
 
     /// The header's bytes.
+    #[inline]
     pub fn to_bytes(&self) -> [u8; Self::LEN] {
         join(&[
             &[Self::FORMAT, self.suite as u8, self.flags.0],
@@ -207,6 +211,7 @@ impl AttestedHeader {
     }
 
     /// The header's bytes.
+    #[inline]
     pub fn to_bytes(&self) -> [u8; Self::LEN] {
         join(&[&[Self::FORMAT, self.flags.0], &self.origin.to_bytes()])
     }
@@ -219,6 +224,7 @@ impl ChannelHeader {
     pub const LEN: usize = 61;
 
     /// The header's bytes.
+    #[inline]
     pub fn to_bytes(&self) -> [u8; Self::LEN] {
         join(&[
             &[Self::FORMAT, self.suite as u8, self.flags.0],
@@ -232,6 +238,7 @@ impl ChannelHeader {
     }
 
     /// The salt and counter, which no other envelope has.
+    #[inline]
     pub fn mark(&self) -> [u8; 16] {
         join(&[&self.salt, &self.counter.to_be_bytes()])
     }

@@ -55,7 +55,11 @@ impl Trial {
             Self::Paced(_) => paced(broker, &mut traffic, time)?,
             Self::Storm(_) => storm(broker, &mut traffic, time)?,
             Self::Backlog(_, total) => backlog(broker, &mut traffic, total)?,
-            _ => vec![("mb", broker.megabytes(measure::memory)?), ("mb_before", empty)],
+            _ => vec![
+                ("mb", broker.megabytes(measure::memory)?),
+                ("mb_before", empty),
+                ("private_mb", broker.megabytes(measure::private_memory)?),
+            ],
         };
         Ok(Outcome {
             figures,
@@ -176,6 +180,7 @@ fn publisher_memory(broker: &Running, lines: u64) -> Result<Outcome> {
         // Its input is still open, so it is still there to be measured.
         figures.insert(0, (name, measure::peak_memory(publisher.0.id())? as f64 / 1e6));
     }
+    figures.push(("private_mb", measure::private_memory(publisher.0.id())? as f64 / 1e6));
     let (lost, exact) = (lines - delivered, lines == delivered);
     Ok(Outcome { figures, delivered, lost, exact, ..Outcome::default() })
 }

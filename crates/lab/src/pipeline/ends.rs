@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,9 +13,10 @@ use crate::rig::{Rig, Role};
 
 const TOPIC: &str = "ward1/bed1/image";
 const PATIENCE: Duration = Duration::from_secs(30);
-/// How much is published at a time at the peak rate, and how much may wait for receipts.
+/// At the peak rate, so many bursts of this size are between device and reader. Like the paper's
+/// pipeline, it is a closed loop.
 const BURST: usize = 256 << 10;
-const BACKLOG: u64 = 2 << 20;
+const BURSTS: usize = 4;
 /// A message starts with the time at which it was sent, in hex. Zero marks the last of a run.
 const STAMP: usize = 16;
 
@@ -124,16 +126,26 @@ impl Ends {
 
     /// Publishes as fast as the pipeline takes it, and gives how many messages arrived.
     pub fn peak(&mut self, time: Duration) -> Result<usize> {
-        let send = |publisher: &mut Publisher, line: &[u8]| {
-            let (start, each, mut count) = (Instant::now(), BURST.div_ceil(line.len()), 0);
+        let each = BURST.div_ceil(self.line.len());
+        let (credit, credits) = mpsc::sync_channel(BURSTS);
+        let mut arrived = 0;
+        let send = move |publisher: &mut Publisher, line: &[u8]| {
+            let (start, mut count) = (Instant::now(), 0);
             let burst = stamped(line, time).repeat(each);
             while start.elapsed() < time {
+                credit.send(())?;
                 publisher.send(&burst, line.len())?;
                 count += each;
             }
             Ok(count)
         };
-        self.run(send, |_| Ok(()))
+        self.run(send, move |_| {
+            arrived += 1;
+            if arrived % each == 0 {
+                credits.recv()?;
+            }
+            Ok(())
+        })
     }
 
     /// Sends on another thread, and checks that every message arrives intact.
@@ -187,7 +199,7 @@ impl Publisher {
                     lines.chunks(len).map(|line| (TOPIC, &line[..len - 1])),
                     Delivery::default(),
                 )?;
-                Ok(device.throttle(BACKLOG, PATIENCE)?)
+                Ok(())
             }
             Self::CommandLine(stdin) => Ok(stdin.write_all(lines)?),
         }

@@ -15,7 +15,9 @@ use self::ends::{Ends, Interface};
 use crate::measure::{self, percentile};
 use crate::rig::Rig;
 
-const SIZES: [usize; 3] = [1024, 5120, 10_240];
+const SIZES: [usize; 2] = [1024, 10_240];
+const ROUNDS: usize = 5;
+const PAPER: &str = "paper";
 const PACED_RATE: u32 = 100;
 
 /// The benchmark's result.
@@ -42,28 +44,52 @@ struct Row {
     p50_ratio: Option<f64>,
 }
 
-/// Runs each pipeline for `time` at its peak rate and for `time` at 100 messages a second.
+/// Runs each pipeline for `time` at its peak rate and for `time` at 100 messages a second, in turn
+/// and several times over, because a shared machine's speed drifts. Each figure is a median.
 pub fn run(program: &Path, time: Duration) -> Result<Report> {
-    eprintln!("running the paper's pipeline");
-    let (mut rows, paper_absent) = match paper::run(time) {
-        Ok(rows) => (rows, None),
-        Err(error) => (Vec::new(), Some(format!("{error:#}"))),
-    };
-    for bytes in SIZES {
-        let paper = rows
-            .iter()
-            .find(|row| row.bytes == bytes)
-            .map(|row| (row.cpu_us_per_message, row.p50_ms));
-        for interface in [Interface::Library, Interface::CommandLine] {
-            eprintln!("running {} at {bytes} bytes", interface.name());
-            let mut row = measure_one(program, interface, bytes, time)?;
-            row.cpu_ratio = paper.map(|(cpu, _)| cpu / row.cpu_us_per_message);
-            row.p50_ratio = paper.map(|(_, p50)| p50 / row.p50_ms);
-            rows.push(row);
+    let (mut runs, mut paper_absent) = (Vec::new(), None);
+    for round in 1..=ROUNDS {
+        for bytes in SIZES {
+            eprintln!("round {round} of {ROUNDS}, {bytes} bytes");
+            if paper_absent.is_none() {
+                paper_absent = paper::run(bytes, time)
+                    .map(|row| runs.push(row))
+                    .err()
+                    .map(|error| format!("{error:#}"));
+            }
+            for interface in [Interface::Library, Interface::CommandLine] {
+                runs.push(measure_one(program, interface, bytes, time)?);
+            }
         }
     }
-    rows.sort_by_key(|row| row.bytes);
+    runs.sort_by_key(|row| (row.bytes, row.pipeline != PAPER, row.pipeline));
+    let mut rows: Vec<_> =
+        runs.chunk_by(|a, b| (a.bytes, a.pipeline) == (b.bytes, b.pipeline)).map(median).collect();
+    for size in rows.chunk_by_mut(|a, b| a.bytes == b.bytes) {
+        let [paper @ Row { pipeline: PAPER, .. }, ours @ ..] = size else { continue };
+        for row in ours {
+            row.cpu_ratio = Some(paper.cpu_us_per_message / row.cpu_us_per_message);
+            row.p50_ratio = Some(paper.p50_ms / row.p50_ms);
+        }
+    }
     Ok(Report { hardware: measure::hardware(), rows, paper_absent })
+}
+
+fn median(runs: &[Row]) -> Row {
+    let of = |figure: &dyn Fn(&Row) -> f64| {
+        percentile(&mut runs.iter().map(figure).collect::<Vec<_>>(), 0.5)
+    };
+    let processes = runs[0].cpu_us_by_process.keys();
+    Row {
+        messages_per_second: of(&|row| row.messages_per_second),
+        cpu_us_per_message: of(&|row| row.cpu_us_per_message),
+        cpu_us_by_process: processes
+            .map(|name| (name.clone(), of(&|row| row.cpu_us_by_process[name])))
+            .collect(),
+        p50_ms: of(&|row| row.p50_ms),
+        p99_ms: of(&|row| row.p99_ms),
+        ..runs[0]
+    }
 }
 
 fn measure_one(program: &Path, interface: Interface, bytes: usize, time: Duration) -> Result<Row> {

@@ -35,14 +35,21 @@ struct Peak {
     cpu_us_per_msg: BTreeMap<String, f64>,
 }
 
-pub(super) fn run(time: Duration) -> Result<Vec<Row>> {
+pub(super) fn run(bytes: usize, time: Duration) -> Result<Row> {
     let folder = tempfile::tempdir()?;
     let (script, seconds) =
         (folder.path().join("paper_pipeline.py"), time.as_secs_f64().to_string());
     std::fs::write(&script, SCRIPT)?;
     let output = Command::new("python3")
         .arg(script)
-        .args(["--paced-seconds", &seconds, "--peak-seconds", &seconds])
+        .args([
+            "--paced-seconds",
+            &seconds,
+            "--peak-seconds",
+            &seconds,
+            "--sizes",
+            &bytes.to_string(),
+        ])
         .output()
         .context(NEEDS)?;
     let errors = String::from_utf8_lossy(&output.stderr);
@@ -51,21 +58,20 @@ pub(super) fn run(time: Duration) -> Result<Vec<Row>> {
         "{}\nhint: {NEEDS}",
         errors.lines().last().unwrap_or_default()
     );
-    let row = |(bytes, Size { at_100_per_s, mut peak }): (usize, Size)| {
-        Ok(Row {
-            pipeline: "paper",
-            bytes,
-            messages_per_second: peak.msgs_per_s,
-            cpu_us_per_message: peak
-                .cpu_us_per_msg
-                .remove("total")
-                .context("the script gave no total")?,
-            cpu_us_by_process: peak.cpu_us_per_msg,
-            p50_ms: at_100_per_s.p50_ms,
-            p99_ms: at_100_per_s.p99_ms,
-            cpu_ratio: None,
-            p50_ratio: None,
-        })
-    };
-    serde_json::from_slice::<Output>(&output.stdout)?.sizes.into_iter().map(row).collect()
+    let size = serde_json::from_slice::<Output>(&output.stdout)?.sizes.remove(&bytes);
+    let Size { at_100_per_s, mut peak } = size.context("the script gave no result")?;
+    Ok(Row {
+        pipeline: super::PAPER,
+        bytes,
+        messages_per_second: peak.msgs_per_s,
+        cpu_us_per_message: peak
+            .cpu_us_per_msg
+            .remove("total")
+            .context("the script gave no total")?,
+        cpu_us_by_process: peak.cpu_us_per_msg,
+        p50_ms: at_100_per_s.p50_ms,
+        p99_ms: at_100_per_s.p99_ms,
+        cpu_ratio: None,
+        p50_ratio: None,
+    })
 }
