@@ -99,6 +99,7 @@ fn certificates_and_cas_change_without_a_restart() {
     })
     .unwrap();
     presents("second").unwrap();
+    run(here, "reader add meanwhile --site cloud --topic # --out meanwhile");
     assert_eq!(
         old.publish("x", b"the old connection still answers"),
         sealmq_mqtt::Reason::NOT_AUTHORIZED
@@ -124,6 +125,10 @@ fn certificates_and_cas_change_without_a_restart() {
     assert!(
         fail(here, "client add rsa --site cloud --topic lab/rsa --cert first.pem --out rsa")
             .contains("P-256")
+    );
+    assert!(
+        fail(here, "client add twin --site cloud --topic lab/twin --cert pump.pem --out twin")
+            .contains("key of another")
     );
     join(here, "cloud/cas.pem", &["ca.pem"]);
     wait_for(|| (!publishes("scale")).then_some(())).unwrap();

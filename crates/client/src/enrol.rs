@@ -62,7 +62,7 @@ impl Enrolment {
             secrets,
             preshared: false,
             known_from: 0,
-            view_version: 0,
+            view: None,
             policy: welcome.policy,
         })
     }

@@ -12,7 +12,7 @@ use sealmq_seal::{OsRandom, sign};
 use sealmq_store::{Disk, Folder, read_whole, replace_whole};
 use sealmq_wire::access::Role;
 use sealmq_wire::message::{Ask, Card, Request, Signed};
-use sealmq_wire::policy::Policy;
+use sealmq_wire::policy::{Policy, View};
 use sealmq_wire::{FormatError, Refusal, control, topic, versioned};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -46,8 +46,8 @@ pub struct Credentials {
     pub preshared: bool,
     /// The gateway has lost the secrets before this epoch, as after a restore from backup.
     pub known_from: u16,
-    /// For a reader: the newest view that it has had, so that no broker can bring back an older.
-    pub view_version: u64,
+    /// For a reader: the newest view that it has had, with its version, so that no broker can bring back an older.
+    pub view: Option<(u64, Signed<View>)>,
     /// For a gateway: the policy when it enrolled.
     pub policy: Option<Signed<Policy>>,
 }

@@ -83,8 +83,13 @@ impl Site {
 
     /// What the vault would have sent its broker is dropped: it says it all again at the next start.
     fn admin_stopped(&self, command: &Command) -> Result<Answer> {
-        let (root, settings) = (root_key::load(self)?, self.settings()?.vault);
-        let mut vault = Vault::open(Storage::open(&self.vault_folder(), false)?, root, settings)?;
+        let (root, mut settings) = (root_key::load(self)?, self.settings()?);
+        // These put the CAs on a token or a card.
+        if matches!(command, Command::Add(_) | Command::Change { .. } | Command::Rotate(_)) {
+            self.load_tls(&mut settings)?;
+        }
+        let mut vault =
+            Vault::open(Storage::open(&self.vault_folder(), false)?, root, settings.vault)?;
         match vault.admin(command.clone())?? {
             Answer::Pending => {
                 bail!("{NEEDS_AUTHORITY}\nhint: start this node with `sealmq up` first")

@@ -150,7 +150,7 @@ fn write(newcomer: &Newcomer, keyring: Option<Keyring>, issued: Issued) -> Resul
                 secrets,
                 preshared: true,
                 known_from: 0,
-                view_version: 0,
+                view: None,
                 policy: None,
             };
             Ok(Identity::provision(out, credentials)?)

@@ -52,11 +52,17 @@ impl Site {
         let path = self.0.join(SETTINGS);
         let text = fs::read_to_string(&path)
             .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
-        let mut settings = Settings::parse(&text).with_context(|| path.display().to_string())?;
-        let tls = settings.tls.load(&self.0, &settings.vault.host);
-        settings.vault.outside_tls = tls
-            .map_err(|error| anyhow::anyhow!("{error:#}\nhint: see [tls] in {}", path.display()))?;
+        let settings = Settings::parse(&text).with_context(|| path.display().to_string())?;
         Ok((text, settings))
+    }
+
+    /// Reads the files under `[tls]`, which only a node that serves or adds identities needs.
+    pub(crate) fn load_tls(&self, settings: &mut Settings) -> Result<()> {
+        let tls = settings.tls.load(&self.0, &settings.vault.host, None);
+        let hint = |error| {
+            anyhow::anyhow!("{error:#}\nhint: see [tls] in {}", self.0.join(SETTINGS).display())
+        };
+        tls.map(|tls| settings.vault.outside_tls = tls).map_err(hint)
     }
 
     /// The vault's folder.

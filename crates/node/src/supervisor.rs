@@ -58,7 +58,8 @@ struct Supervisor<'a> {
 /// call [`Part::run`]. `ready` is called once, when the node first serves.
 pub fn supervise(site: &Site, program: &Path, ready: impl FnOnce(&Settings)) -> Result<()> {
     sandbox::hide_memory()?;
-    let (text, settings) = site.read_settings()?;
+    let (text, mut settings) = site.read_settings()?;
+    site.load_tls(&mut settings)?;
     let start = Instant::now();
     let _claim = loop {
         match site.try_claim()? {
@@ -135,8 +136,10 @@ fn watch_tls(site: &Site, settings: Settings, events: &Sender<Event>) {
     let mut current = settings.vault.outside_tls;
     loop {
         thread::sleep(TLS_LOOK);
-        let latest =
-            settings.tls.load(site.folder(), &settings.vault.host).unwrap_or_else(|error| {
+        let latest = settings
+            .tls
+            .load(site.folder(), &settings.vault.host, Some(&current.cas))
+            .unwrap_or_else(|error| {
                 let problem =
                     format!("{error:#}; the earlier certificates stay in use until that is mended");
                 OutsideTls { problem: Some(problem), ..current.clone() }

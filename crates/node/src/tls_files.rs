@@ -22,8 +22,14 @@ pub struct TlsFiles {
 }
 
 impl TlsFiles {
-    /// Reads and checks the files. Relative paths start at `folder`.
-    pub(crate) fn load(&self, folder: &Path, host: &str) -> Result<OutsideTls> {
+    /// Reads and checks the files. Relative paths start at `folder`. On a running node, `known` are
+    /// the CAs that its identities have been told of.
+    pub(crate) fn load(
+        &self,
+        folder: &Path,
+        host: &str,
+        known: Option<&[Vec<u8>]>,
+    ) -> Result<OutsideTls> {
         let cas = self
             .trusted
             .as_ref()
@@ -50,18 +56,24 @@ impl TlsFiles {
         tls::server_config(&cas, &chain, &key).with_context(|| chain_path.display().to_string())?;
         // Every device makes this check, so a certificate that fails it would cut off the ward.
         let presented: Vec<_> = chain.iter().map(|der| CertificateDer::from(&der[..])).collect();
-        let verifier =
-            WebPkiServerVerifier::builder_with_provider(roots, tls::provider()).build()?;
-        let verified = verifier.verify_server_cert(
-            &presented[0],
-            &presented[1..],
-            &ServerName::try_from(host)?,
-            &[],
-            UnixTime::now(),
-        );
-        verified.with_context(|| {
-            format!("{} is not valid for {host} under the trusted CAs", chain_path.display())
-        })?;
+        let verify = |roots| {
+            let verifier =
+                WebPkiServerVerifier::builder_with_provider(roots, tls::provider()).build()?;
+            verifier.verify_server_cert(
+                &presented[0],
+                &presented[1..],
+                &ServerName::try_from(host)?,
+                &[],
+                UnixTime::now(),
+            )?;
+            anyhow::Ok(())
+        };
+        let shown = chain_path.display();
+        verify(roots)
+            .with_context(|| format!("{shown} is not valid for {host} under the trusted CAs"))?;
+        if let Some(known) = known {
+            verify(tls::trust(known)?).with_context(|| format!("{shown} is from a CA that clients have yet to learn of; add that CA first, by itself"))?;
+        }
         Ok(OutsideTls {
             cas,
             listener: Some(TlsIdentity { chain, key: TlsKey(key) }),

@@ -172,6 +172,8 @@ pub enum Denied {
         "there is already a {1} called {0}; choose another name, or run `sealmq revoke {0}` first"
     )]
     NameTaken(String, Role),
+    #[error("{0}'s certificate has the key of another identity; have one issued for a new key")]
+    KeyTaken(String),
     #[error("no identity is called `{0}`; `sealmq list` shows them all")]
     Unknown(String),
     #[error("`{0}` cannot be a topic filter: {1}")]

@@ -1,6 +1,6 @@
 //! Keeping in step with the authority: asking it for changes, and adopting what it signs.
 
-use alloc::vec::Vec;
+use alloc::{string::String, vec::Vec};
 use core::mem;
 
 use hashbrown::HashMap;
@@ -114,7 +114,8 @@ impl<H: Host> Vault<H> {
     /// Asks the authority for changes that hold nowhere until it signs them.
     pub(crate) fn ask_authority(&mut self, amendments: Vec<Amendment>) {
         let ask = self.node.sign(&Ask::Amend(amendments));
-        self.tell_authority(&Request::Ask { sender: self.node.id(), ask });
+        let (topic, payload) = self.to_authority(&Request::Ask { sender: self.node.id(), ask });
+        self.publish(&topic, &payload, false);
     }
 
     pub(crate) fn tend_policy(&mut self) -> Result<(), Fault> {
@@ -160,13 +161,17 @@ impl<H: Host> Vault<H> {
     fn remind(&mut self) {
         if !self.node.is_authority() && self.now.abs_diff(self.policy.reminded) >= REMIND {
             self.policy.reminded = self.now;
-            self.tell_authority(&Request::Remind(self.policy.signed.clone()));
+            let (topic, payload) = &self.to_authority(&Request::Remind(self.policy.signed.clone()));
+            // The first overtakes the uplink's backlog, which readers would otherwise get before they
+            // know its devices. The second is sure to arrive.
+            Output::Reply { topic, payload }.put(&mut self.out);
+            self.publish(topic, payload, false);
         }
     }
 
-    fn tell_authority(&mut self, request: &Request) {
+    fn to_authority(&self, request: &Request) -> (String, Vec<u8>) {
         let topic = control::request(&self.directory.authority().name, &self.node.stored.name);
-        self.publish(&topic, &versioned::encode(request), false);
+        (topic, versioned::encode(request))
     }
 }
 

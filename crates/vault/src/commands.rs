@@ -66,6 +66,10 @@ impl<H: Host> Vault<H> {
     fn add(&mut self, mut members: Vec<NewMember>) -> Result<Answer, Failure> {
         let (mut directory, mut amendments) = (self.directory.clone(), Vec::new());
         let mut names = HashSet::new();
+        // The broker knows a client by its TLS key alone.
+        let active = self.directory.policy.members.iter().filter(|member| !member.revoked);
+        let mut tls_keys: HashSet<_> =
+            active.filter_map(|member| Some(sign::digest(&member.keys.as_ref()?.tls))).collect();
         for (index, new) in members.iter_mut().enumerate() {
             if new.role == Role::Device && new.suites.is_empty() {
                 new.suites = Suite::ALL.to_vec();
@@ -75,6 +79,9 @@ impl<H: Host> Vault<H> {
                 new.preshared.is_some() == (new.keys.is_some() && new.role == Role::Device);
             if !complete || !new.keys.as_ref().map_or(new.role != Role::Client, enrol::are_usable) {
                 return Err(at(Denied::Malformed).into());
+            }
+            if new.keys.as_ref().is_some_and(|keys| !tls_keys.insert(sign::digest(&keys.tls))) {
+                return Err(at(Denied::KeyTaken(new.name.clone())).into());
             }
             if !names.insert(new.name.clone()) || !self.awaits_token(new) {
                 let amendment = Amendment::Add(self.draft(&directory, new));

@@ -199,6 +199,15 @@ impl<H: Host> Vault<H> {
         Ok(())
     }
 
+    /// An identity that is in contact does not wait its turn to learn of a new CA, since an operator
+    /// takes that contact to mean that it has.
+    pub(crate) fn send_current_cas(&mut self, id: MemberId) -> Result<(), Fault> {
+        let stale = |brief: &Brief| {
+            brief.card.is_some() && brief.cas != digest(&self.node.cas(&self.settings))
+        };
+        if self.locals.get(&id).is_some_and(stale) { self.renew_card(id) } else { Ok(()) }
+    }
+
     pub(crate) fn heard_from(&mut self, id: MemberId) {
         if let Some(brief) = self.locals.get_mut(&id) {
             brief.last_contact = Some(self.now);

@@ -15,6 +15,7 @@ impl<H: Host> Vault<H> {
         let sender = control::request_sender(topic).and_then(|name| self.directory.named(name));
         if let Some(id) = sender.map(|member| member.id) {
             self.heard_from(id);
+            self.send_current_cas(id)?;
         }
         let outcome = if payload.is_empty() {
             Ok(Ok(Ok(())))

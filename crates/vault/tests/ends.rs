@@ -28,6 +28,7 @@ struct Ward {
     station: Credentials,
     /// The reader's identity folder, which here holds its position too.
     position: SimDisk,
+    spool: SimDisk,
     view: (String, Vec<u8>),
 }
 
@@ -62,9 +63,10 @@ impl Ward {
             node.enrolled("bed1", Role::Device, "ward1/bed1/#"),
             node.enrolled("station", Role::Reader, "#"),
         );
+        let spool = SimDisk::default();
         let device = DeviceSession::new(
             identity(&bed),
-            Arc::new(SimDisk::default()),
+            Arc::new(spool.clone()),
             Calibration::default(),
             OsRandom,
         )
@@ -73,6 +75,7 @@ impl Ward {
             (Now { steady: Duration::ZERO, wall: node.now() }, SimDisk::default());
         let view = node.sent.iter().find(|(topic, _)| topic.ends_with("/view")).unwrap().clone();
         let mut ward = Self {
+            spool,
             view,
             node,
             now,
@@ -283,6 +286,8 @@ fn an_older_view_is_refused_even_after_a_restart() {
     ward.reader.commit(ward.now, &mut Vec::new()).unwrap();
     ward.reader = open_reader(&ward.station, &ward.position);
     assert_eq!(refusals(&ward.deliver(&topic, &old)), [Refusal::Stale]);
+    let envelope = ward.readings(1).remove(0);
+    assert_eq!(ward.message(&envelope).payload, [0], "the stored view still serves");
 }
 
 #[test]
@@ -425,4 +430,21 @@ fn a_spool_outlives_a_gateway_that_was_restored_from_before_its_secret() {
         envelopes.iter().map(|envelope| ward.message(envelope).payload[0]).collect::<Vec<_>>(),
         [0, 1, 2]
     );
+}
+
+#[test]
+fn a_power_cut_brings_back_no_reading_whose_secret_has_been_erased() {
+    for seed in 0..8 {
+        let mut ward = Ward::new();
+        ward.spool(3);
+        ward.device.close().unwrap();
+        ward.node.admin(Command::Rotate(None)).unwrap();
+        ward.carry();
+        let identity = ward.device.identity().clone();
+        assert_eq!(identity.credentials().secrets.len(), 1);
+        ward.spool.cut_power(seed);
+        let device =
+            DeviceSession::new(identity, Arc::new(ward.spool), Calibration::default(), OsRandom);
+        assert_eq!(device.unwrap().pending(), 0);
+    }
 }

@@ -32,6 +32,8 @@ pub(super) struct Bridge {
     pub last_error: Option<String>,
     /// The filters that the parent is known to hold for it.
     pub subscribed: Vec<String>,
+    /// Whether it has been sent their retained values since this start.
+    briefed: bool,
     link: Link,
     alive: Option<KeepAlive>,
     /// Attempts since the parent last showed that it works.
@@ -249,8 +251,9 @@ impl Core {
             qos: QoS::AtLeastOnce,
             no_local: true,
             retain_as_published: true,
-            // A link that flaps does not bring the retained values down each time.
-            retain_handling: match held.contains(filter) {
+            // A link that flaps does not bring the retained values down each time. A start does,
+            // since the log may have been restored from before they changed.
+            retain_handling: match self.bridge.briefed && held.contains(filter) {
                 true => RetainHandling::IfNew,
                 false => RetainHandling::Always,
             },
@@ -259,7 +262,7 @@ impl Core {
         let packet_id = window.next_id();
         let request = Subscribe { id: packet_id, filters, properties: Properties::NONE };
         self.conns.send(id, &Packet::Subscribe(request));
-        self.bridge.asking = Some((packet_id, wanted));
+        (self.bridge.asking, self.bridge.briefed) = (Some((packet_id, wanted)), true);
     }
 
     /// Also raises or ends the alarm for a parent that answers pings and nothing else.

@@ -2,7 +2,7 @@
 
 use sealmq_mqtt::{Properties, PropertyList, QoS, Reason};
 use sealmq_wire::access::Role;
-use sealmq_wire::envelope::StreamId;
+use sealmq_wire::envelope::{ChannelEnvelope, Flags, StreamId};
 use sealmq_wire::topic::is_control;
 
 use super::Core;
@@ -71,6 +71,10 @@ impl Core {
 
     /// Keeps the sealed copy with its will, unless that has been replaced or withdrawn.
     pub(super) fn keep_sealed_will(&mut self, slot: Slot, stream: StreamId, envelope: &[u8]) {
+        // On a per-reader channel this is only the vault's record, which no reader can open.
+        if ChannelEnvelope::parse(envelope).is_ok_and(|it| it.header.flags.has(Flags::PRIVATE)) {
+            return;
+        }
         let will = self.sessions.get_mut(slot).and_then(|session| session.header.will.as_mut());
         if let Some(will) =
             will.filter(|will| will.plaintext.as_ref().is_some_and(|it| it.0 == stream))

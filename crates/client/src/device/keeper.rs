@@ -76,7 +76,7 @@ impl Keeper {
     pub fn poll(
         &mut self,
         now: Now,
-        spool: &Spool,
+        spool: &mut Spool,
         random: &mut impl Random,
     ) -> Result<Vec<Vec<u8>>, Error> {
         if now.steady < self.next_hello {
@@ -104,7 +104,7 @@ impl Keeper {
         &mut self,
         now: Now,
         bytes: &[u8],
-        spool: &Spool,
+        spool: &mut Spool,
         random: &mut impl Random,
     ) -> Result<Option<Vec<u8>>, Error> {
         if bytes.is_empty() {
@@ -140,7 +140,7 @@ impl Keeper {
     }
 
     /// Takes the wrap of the next secret.
-    pub fn take_secret(&mut self, now: Now, bytes: &[u8], spool: &Spool) -> Result<(), Error> {
+    pub fn take_secret(&mut self, now: Now, bytes: &[u8], spool: &mut Spool) -> Result<(), Error> {
         let (Some((key, lost)), Ok(wrap)) = (&self.renewal, versioned::decode(bytes)) else {
             return Ok(());
         };
@@ -155,7 +155,7 @@ impl Keeper {
     fn renew(
         &mut self,
         lost: bool,
-        spool: &Spool,
+        spool: &mut Spool,
         random: &mut impl Random,
     ) -> Result<Option<Vec<u8>>, Error> {
         if self.identity.credentials().preshared {
@@ -175,7 +175,7 @@ impl Keeper {
         Ok(Some(self.identity.ask(&ask)))
     }
 
-    fn advance(&mut self, next: DeviceSecret, lost: bool, spool: &Spool) -> Result<(), Error> {
+    fn advance(&mut self, next: DeviceSecret, lost: bool, spool: &mut Spool) -> Result<(), Error> {
         let oldest = self.oldest(spool)?;
         self.identity.update(|it| {
             if it.secrets.last().is_none_or(|last| last.epoch < next.epoch) {
@@ -189,7 +189,7 @@ impl Keeper {
     }
 
     /// The oldest epoch that any spool may still hold.
-    fn oldest(&self, spool: &Spool) -> Result<u16, Error> {
+    fn oldest(&self, spool: &mut Spool) -> Result<u16, Error> {
         if self.identity.folder().is_some_and(slots::is_shared) {
             return Ok(0);
         }

@@ -212,13 +212,17 @@ impl<R: Random> DeviceSession<R> {
                         self.window.take_receipt(now, payload, &self.keeper, &mut self.spool)?
                     }
                     Some(subject::HELLO) => {
-                        let request =
-                            self.keeper.take_hello(now, payload, &self.spool, &mut self.random)?;
+                        let request = self.keeper.take_hello(
+                            now,
+                            payload,
+                            &mut self.spool,
+                            &mut self.random,
+                        )?;
                         self.send_requests(request, out)?;
                     }
                     Some(subject::SECRET) => {
                         let known_from = self.keeper.identity.credentials().known_from;
-                        self.keeper.take_secret(now, payload, &self.spool)?;
+                        self.keeper.take_secret(now, payload, &mut self.spool)?;
                         if self.keeper.identity.credentials().known_from != known_from {
                             return Err(Error::connection(
                                 "the gateway had lost this device's secret",
@@ -239,7 +243,7 @@ impl<R: Random> DeviceSession<R> {
         if !self.is_connected() {
             return Ok(false);
         }
-        let requests = self.keeper.poll(now, &self.spool, &mut self.random)?;
+        let requests = self.keeper.poll(now, &mut self.spool, &mut self.random)?;
         self.send_requests(requests, out)?;
         self.window.check_patience(now)?;
         while self.window.has_room() {

@@ -117,7 +117,12 @@ impl Spool {
     }
 
     /// The lowest epoch among the unanswered messages. Adopted ones may be out of epoch order.
-    pub fn oldest_epoch(&self) -> io::Result<Option<u16>> {
+    ///
+    /// Older secrets are erased on the strength of this, so the mark is made durable first: otherwise
+    /// a crash could bring back messages whose receipts can no longer be checked.
+    pub fn oldest_epoch(&mut self) -> io::Result<Option<u16>> {
+        self.mark();
+        self.log.sync()?;
         let (mut cursor, mut oldest) = (Cursor::at(self.answered), None);
         while let Some(record) = cursor.next(&self.log)? {
             let epoch = parse(record.body, record.next).map(|message| message.header.epoch);

@@ -26,7 +26,6 @@ pub(crate) struct Opener {
     reader: MemberId,
     wrapping: WrappingKey,
     pub view_version: u64,
-    has_view: bool,
     /// The epochs whose gateway has said that it no longer has their key.
     lost: HashSet<(MemberId, u32)>,
     gateways: HashMap<MemberId, Option<Gateway>>,
@@ -71,13 +70,12 @@ impl From<Refusal> for Closed {
 }
 
 impl Opener {
-    pub fn new(credentials: &Credentials) -> Self {
-        Self {
+    pub fn new(credentials: &Credentials) -> Result<Self, Refusal> {
+        let mut opener = Self {
             site: credentials.membership.site,
             reader: credentials.membership.id,
             wrapping: credentials.keyring.wrapping(),
-            view_version: credentials.view_version,
-            has_view: false,
+            view_version: 0,
             lost: HashSet::default(),
             gateways: HashMap::default(),
             sources: HashMap::default(),
@@ -86,7 +84,8 @@ impl Opener {
             keys: HashMap::default(),
             streams: HashMap::default(),
             bad_wraps: Vec::new(),
-        }
+        };
+        credentials.view.iter().try_for_each(|(_, view)| opener.take_view(view)).map(|()| opener)
     }
 
     /// Takes a view that the authority signed for this reader.
@@ -98,7 +97,7 @@ impl Opener {
         if view.version < self.view_version {
             return Err(Refusal::Stale);
         }
-        if std::mem::replace(&mut self.has_view, true) && view.version == self.view_version {
+        if view.version == self.view_version {
             return Ok(());
         }
         let gateways = view.gateways.into_iter().map(|gateway| {

@@ -15,7 +15,7 @@ use sealmq_wire::{MemberId, Refusal, topic, versioned};
 use super::{ASK_AGAIN, COMMIT_DELAY, Owed, ReaderSession};
 use crate::clock::Now;
 use crate::reader::opener::Closed;
-use crate::{Error, Event, Notice};
+use crate::{Credentials, Error, Event, Notice};
 
 /// How long a message from an unknown gateway or device waits for a newer view.
 const STRANGER_WAIT: Duration = Duration::from_secs(10);
@@ -202,14 +202,22 @@ impl ReaderSession {
     }
 
     fn take_view(&mut self, bytes: &[u8]) -> Result<Result<(), Refusal>, Error> {
-        let taken = versioned::decode(bytes)
-            .map_err(Refusal::from)
-            .and_then(|view| self.opener.take_view(&view));
+        let decoded = versioned::decode(bytes).map_err(Refusal::from);
+        let view = match decoded.and_then(|view| self.opener.take_view(&view).map(|()| view)) {
+            Ok(view) => view,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
         let version = self.opener.view_version;
-        if version > self.identity.credentials().view_version {
-            self.identity.update(|it| it.view_version = it.view_version.max(version))?;
+        let is_newer = |it: &Credentials| it.view.as_ref().is_none_or(|(held, _)| *held < version);
+        if is_newer(self.identity.credentials()) {
+            self.identity.update(|it| {
+                if is_newer(it) {
+                    it.view = Some((version, view))
+                }
+            })?;
         }
-        Ok(taken.map(|()| self.held.view_current = self.held.view_asked))
+        self.held.view_current = self.held.view_asked;
+        Ok(Ok(()))
     }
 
     fn retry_held(&mut self, now: Now) -> Result<(), Error> {

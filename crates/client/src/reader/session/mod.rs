@@ -94,7 +94,8 @@ impl ReaderSession {
         );
         let (position, opener) = (
             disk.map(Position::open).transpose()?.unwrap_or_default(),
-            Opener::new(identity.credentials()),
+            Opener::new(identity.credentials())
+                .map_err(|_| Error::Corrupt("view", sealmq_wire::FormatError::Malformed))?,
         );
         Ok(Self {
             client_id: format!("{}/{name}", identity.name()),
