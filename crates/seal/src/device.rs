@@ -162,7 +162,8 @@ impl Sealer {
         let (head, payload, tag) = split(envelope).ok_or(SealError::Length)?;
         let origin = self.next;
         self.next.sequence = origin.sequence.checked_add(1).ok_or(SealError::StreamFull)?;
-        let cipher = match &mut self.ciphers[suite as usize % KEPT_CIPHERS] {
+        let slot = suite as usize % self.ciphers.len();
+        let cipher = match &mut self.ciphers[slot] {
             Some((keyed, cipher)) if *keyed == suite => cipher,
             other => &mut other.insert((suite, self.key.cipher(suite))).1,
         };
