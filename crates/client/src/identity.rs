@@ -53,6 +53,7 @@ pub struct Credentials {
 }
 
 #[derive(Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant)] // There is only ever one.
 enum Stored {
     Invited(Token),
     /// The keys are stored before they are claimed, so that a crash does not waste the token.
