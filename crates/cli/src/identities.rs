@@ -64,7 +64,7 @@ pub struct Add {
 pub struct Suites {
     /// A suite that the device may use; may be repeated. It picks the cheapest for each message's
     /// size. One of auto (all), aes-256-gcm, aes-128-gcm, chacha20-poly1305, salsa20-blake2b,
-    /// ascon-aead128, aegis-128l and aegis-256
+    /// ascon-aead128, aegis-128l, aegis-128x2 and aegis-256
     #[arg(long, value_parser = suites, value_delimiter = ',')]
     suite: Vec<Vec<Suite>>,
 }

@@ -77,7 +77,7 @@ fn any_bytes_arrive_from_empty_to_16_mib_in_every_suite() {
         .flatten()
         .collect();
     fs::write(here.join("image"), &image).unwrap();
-    let sub = subscribe(here, &format!("{SUB} -C 9 --save saved"));
+    let sub = subscribe(here, &format!("{SUB} -C 10 --save saved"));
     run(here, &format!("{PUB} -n"));
     run(here, &format!("{PUB} -f image"));
     for suite in sealmq_client::Suite::ALL {

@@ -44,6 +44,20 @@ fn wycheproof() {
     }
 }
 
+/// The two vectors of the CFRG's AEGIS specification.
+#[test]
+fn aegis_128x2() {
+    let cipher = Cipher::new(Suite::Aegis128X2, &padded(&Vec::from_iter(0..16)));
+    let tag = |associated: &[u8], message: &mut [u8]| {
+        hex::encode(cipher.seal(&padded(&Vec::from_iter(16..32)), associated, message))
+    };
+    assert_eq!(tag(&[], &mut []), "63117dc57756e402819a82e13eca8379");
+    assert_eq!(
+        tag(&[1, 2, 3, 4].repeat(2), &mut [4, 5, 6, 7].repeat(30)),
+        "1aebc200804f405cab637f2adebb6d77"
+    );
+}
+
 /// Nobody has published vectors for the two together, so each half is checked.
 #[test]
 fn salsa20_and_blake2b() {

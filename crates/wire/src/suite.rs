@@ -22,23 +22,25 @@ pub enum Suite {
     Aes128Gcm = 4,
     /// Ascon-AEAD128 (NIST SP 800-232): the smallest code, for microcontrollers.
     AsconAead128 = 5,
-    /// AEGIS-128L: the fastest wherever the processor has AES instructions.
+    /// AEGIS-128L: very fast wherever the processor has AES instructions.
     Aegis128L = 6,
     /// AEGIS-256.
     Aegis256 = 7,
+    /// AEGIS-128X2: two AEGIS-128L states side by side, for processors with vector AES.
+    Aegis128X2 = 8,
 }
 
 /// A name that is not a suite's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error(
     "unknown suite; use aes-256-gcm, aes-128-gcm, chacha20-poly1305, salsa20-blake2b, \
-     ascon-aead128, aegis-128l or aegis-256"
+     ascon-aead128, aegis-128l, aegis-128x2 or aegis-256"
 )]
 pub struct UnknownSuite;
 
 impl Suite {
     /// Every suite.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Aes256Gcm,
         Self::ChaCha20Poly1305,
         Self::Salsa20Blake2b,
@@ -46,6 +48,7 @@ impl Suite {
         Self::AsconAead128,
         Self::Aegis128L,
         Self::Aegis256,
+        Self::Aegis128X2,
     ];
 
     /// The name that settings and flags use.
@@ -58,6 +61,7 @@ impl Suite {
             Self::AsconAead128 => "ascon-aead128",
             Self::Aegis128L => "aegis-128l",
             Self::Aegis256 => "aegis-256",
+            Self::Aegis128X2 => "aegis-128x2",
         }
     }
 }

@@ -20,6 +20,8 @@ use crate::{Action, ConnId, Core, Dial, Error, Outbox, SyncJob};
 /// The worker that accepts connections and wakes for the core's timers.
 pub(super) const KEEPER: usize = 0;
 pub(super) const WAKER: Token = Token(usize::MAX);
+/// Connections go to workers in runs of this many, so that a few busy ones share a core's cache.
+const TOGETHER: usize = 4;
 /// After this many rounds of writing, a thread goes back to its own work and the keeper takes over.
 const ROUNDS: usize = 4;
 /// So many closed sockets are kept this long, so that their peers can read why they were closed.
@@ -47,7 +49,6 @@ pub(super) struct State {
     pub end: Option<Result<(), Error>>,
     /// By [`ConnId::index`].
     sockets: Vec<Option<Arc<Socket>>>,
-    next_worker: usize,
     /// When the keeper will next look at the core.
     keeper_wakes: Option<Duration>,
 }
@@ -81,14 +82,7 @@ impl Hub {
         let handles =
             |poll: &Poll| Ok((poll.registry().try_clone()?, Waker::new(poll.registry(), WAKER)?));
         let ready = AtomicBool::new(core.is_ready());
-        let state = State {
-            core,
-            tls: None,
-            end: None,
-            sockets: Vec::new(),
-            next_worker: 0,
-            keeper_wakes: None,
-        };
+        let state = State { core, tls: None, end: None, sockets: Vec::new(), keeper_wakes: None };
         Ok(Self {
             state: Mutex::new(state),
             changed: Condvar::new(),
@@ -126,8 +120,7 @@ impl Hub {
             return Ok(());
         }
         let Some(id) = admit(&mut state.core, self.now()) else { return Ok(()) };
-        state.next_worker = (state.next_worker + 1) % self.workers.len();
-        let socket = Arc::new(Socket::new(id, state.next_worker, io));
+        let socket = Arc::new(Socket::new(id, id.index() / TOGETHER % self.workers.len(), io));
         if state.sockets.len() <= id.index() {
             state.sockets.resize(id.index() + 1, None);
         }

@@ -5,7 +5,7 @@ mod assembly;
 mod portable;
 mod salsa;
 
-use aegis::{aegis128l::Aegis128L, aegis256::Aegis256};
+use aegis::{aegis128l::Aegis128L, aegis128x2::Aegis128X2, aegis256::Aegis256};
 use ascon_aead::AsconAead128;
 use sealmq_wire::envelope::TAG_LEN;
 use sealmq_wire::{Refusal, Suite};
@@ -37,6 +37,7 @@ enum Keyed {
     Salsa(SalsaBlake),
     Ascon(AsconAead128),
     Aegis128L(Zeroizing<[u8; 16]>),
+    Aegis128X2(Zeroizing<[u8; 16]>),
     Aegis256(Zeroizing<[u8; 32]>),
 }
 
@@ -58,6 +59,7 @@ impl Cipher {
             Suite::Salsa20Blake2b => Keyed::Salsa(SalsaBlake::new(key)),
             Suite::AsconAead128 => Keyed::Ascon(portable::keyed(leading::<16>(key))),
             Suite::Aegis128L => Keyed::Aegis128L(Zeroizing::new(*leading(key))),
+            Suite::Aegis128X2 => Keyed::Aegis128X2(Zeroizing::new(*leading(key))),
             Suite::Aegis256 => Keyed::Aegis256(Zeroizing::new(*leading(key))),
         })
     }
@@ -71,6 +73,9 @@ impl Cipher {
             Keyed::Ascon(key) => portable::seal(key, &nonce[..16], associated, buffer),
             Keyed::Aegis128L(key) => {
                 Aegis128L::new(key, leading(nonce)).encrypt_in_place(buffer, associated)
+            }
+            Keyed::Aegis128X2(key) => {
+                Aegis128X2::new(key, leading(nonce)).encrypt_in_place(buffer, associated)
             }
             Keyed::Aegis256(key) => Aegis256::new(key, nonce).encrypt_in_place(buffer, associated),
         }
@@ -90,6 +95,9 @@ impl Cipher {
             Keyed::Salsa(key) => key.open(leading(nonce), associated, buffer, tag),
             Keyed::Ascon(key) => portable::open(key, &nonce[..16], associated, buffer, tag),
             Keyed::Aegis128L(key) => Aegis128L::new(key, leading(nonce))
+                .decrypt_in_place(buffer, tag, associated)
+                .is_ok(),
+            Keyed::Aegis128X2(key) => Aegis128X2::new(key, leading(nonce))
                 .decrypt_in_place(buffer, tag, associated)
                 .is_ok(),
             Keyed::Aegis256(key) => {

@@ -28,7 +28,7 @@ const RECEIVE_MAXIMUM: u16 = 4096;
 const SESSION_SECONDS: u32 = 30 * 86_400;
 /// A commit waits this long for more to join it, unless it already has [`FULL_COMMIT`].
 const COMMIT_DELAY: Duration = Duration::from_millis(5);
-const FULL_COMMIT: (usize, usize) = (1024, 1 << 20);
+const FULL_COMMIT: (usize, usize) = (2048, 4 << 20);
 const GREET_EVERY: Duration = Duration::from_secs(300);
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
