@@ -45,7 +45,7 @@ impl Bench {
         if cfg!(debug_assertions) {
             eprintln!("warning: this is a debug build; measure with `cargo run --release`");
         }
-        shared::raise_file_limit();
+        sealmq_node::raise_file_limit();
         let program = std::env::current_exe()?;
         match self.name {
             Name::Broker => self.print(&brokers::broker(&program, self.seconds, &self.only)?),

@@ -9,7 +9,7 @@ use clap::Args;
 use sealmq_node::parts;
 use tracing::level_filters::LevelFilter;
 
-use crate::shared::{self, SiteFlag};
+use crate::shared::SiteFlag;
 
 #[derive(Args)]
 pub struct Init {
@@ -130,7 +130,7 @@ impl Part {
 }
 
 fn prepare_to_serve() {
-    shared::raise_file_limit();
+    sealmq_node::raise_file_limit();
     let level = std::env::var("SEALMQ_LOG").ok().and_then(|level| level.parse().ok());
     tracing_subscriber::fmt()
         .with_max_level(level.unwrap_or(LevelFilter::INFO))

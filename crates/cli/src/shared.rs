@@ -84,14 +84,6 @@ pub fn print<T: serde::Serialize>(
     Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
 }
 
-/// Lets this process open as many files as the system allows it.
-pub fn raise_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // If this fails, running out of descriptors is reported where it happens.
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
-}
-
 /// Makes a pipe hold 1 MB in place of 64 KB, so that each read or write moves a whole batch.
 pub fn widen_pipe(pipe: impl std::os::fd::AsFd) {
     // It may not be a pipe at all.

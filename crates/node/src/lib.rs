@@ -12,6 +12,7 @@ pub mod sandbox;
 
 mod admin;
 mod channel;
+mod file_limit;
 mod handover;
 mod init;
 mod passphrase;
@@ -22,6 +23,7 @@ mod storage;
 mod supervisor;
 mod tls_files;
 
+pub use file_limit::raise_file_limit;
 pub use handover::Newcomer;
 pub use init::Init;
 pub use passphrase::Passphrase;

@@ -44,7 +44,7 @@ pub struct Demo {
 
 impl Demo {
     pub fn run(self) -> Result<()> {
-        shared::raise_file_limit();
+        sealmq_node::raise_file_limit();
         let source = match &self.record {
             Some(path) => {
                 let recording = Recording::open(path)?;

@@ -236,11 +236,9 @@ impl Device {
             state = woken;
             if waited.timed_out() {
                 let target = state.target(&self.options.address);
-                let cause =
-                    state.problem.as_ref().map_or("it has not answered".into(), Error::to_string);
                 return Err(Error::Undelivered {
                     pending: state.session.pending(),
-                    cause: format!("{target}: {cause}"),
+                    cause: format!("{target}: {}", state.cause()),
                 });
             }
         }
@@ -384,8 +382,11 @@ impl State {
         address.describe(&self.session.identity().credentials().membership.home)
     }
 
+    fn cause(&self) -> String {
+        self.problem.as_ref().map_or("it has not answered".into(), Error::to_string)
+    }
+
     fn unreachable(&self, address: &Address) -> Error {
-        let cause = self.problem.as_ref().map_or("it has not answered".into(), Error::to_string);
-        Error::Unreachable { address: self.target(address), cause }
+        Error::Unreachable { address: self.target(address), cause: self.cause() }
     }
 }

@@ -11,12 +11,11 @@ use std::path::Path;
 use age::secrecy::ExposeSecret;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 pub use restore::Restore;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sealmq_seal::rest;
 
 use self::archive::{Head, LogFile};
 use crate::site::SETTINGS;
-use crate::{Passphrase, Site, root_key};
+use crate::{Passphrase, Site, raise_file_limit, root_key};
 
 /// The passphrase alone guards every key of the node, against guessing with no rate limit.
 const SHORTEST_PASSPHRASE: usize = 12;
@@ -85,8 +84,7 @@ impl Site {
 /// removes the file.
 fn pin_log(folder: &Path) -> Result<Vec<LogFile>> {
     // A long log can have more segments than the usual soft limit of 1,024 open files.
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+    raise_file_limit();
     let attempt = || {
         let names = list(folder)?;
         let files = names.iter().map(|name| File::open(folder.join(name)));
