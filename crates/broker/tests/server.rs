@@ -215,6 +215,7 @@ impl Authority {
         let site = Site {
             node: node.into(),
             id: WARD,
+            topics: vec!["#".into()],
             descendants: Vec::new(),
             tls_key: TlsKey(own.key.clone()),
             certificate: own.certificate.clone(),

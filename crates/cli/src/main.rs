@@ -8,6 +8,9 @@ mod demo;
 mod device_list;
 mod identities;
 mod import;
+mod integration;
+mod monitoring;
+mod operations;
 mod publish;
 mod replay;
 mod root_key;
@@ -71,6 +74,12 @@ enum Command {
     Replay(replay::Replay),
     /// Show a running node's state
     Status(status::Status),
+    #[command(flatten)]
+    Operations(operations::Commands),
+    #[command(flatten)]
+    Monitoring(monitoring::Commands),
+    #[command(flatten)]
+    Integration(integration::Commands),
     /// Show or change where the root key is kept: a file, AWS KMS or a PKCS#11 token
     #[command(subcommand)]
     RootKey(root_key::RootKey),
@@ -123,6 +132,9 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Pub(publish) => publish.run(),
         Command::Replay(replay) => replay.run(),
         Command::Status(status) => status.run(),
+        Command::Operations(command) => command.run(),
+        Command::Monitoring(command) => command.run(),
+        Command::Integration(command) => command.run(),
         Command::RootKey(root_key) => root_key.run(),
         Command::Backup(backup) => backup.run(),
         Command::Restore(restore) => restore.run(),

@@ -46,7 +46,9 @@ pub use connection::Address;
 pub use device::{Calibration, Choice, Delivery, Device, DeviceOptions, DeviceStatus};
 pub use error::Error;
 pub use identity::{Credentials, Identity};
-pub use reader::{Event, Gap, Message, Notice, Reader, ReaderCounters, ReaderOptions};
+pub use reader::{Event, Gap, Gateway, Message, Notice, Reader, ReaderCounters, ReaderOptions};
+pub use sealmq_mqtt::{Abilities, Stock};
+pub use sealmq_wire::bulletin::{GatewayStatus, Health, SecurityEvent, Threat};
 pub use sealmq_wire::envelope::Origin;
 pub use sealmq_wire::{MAX_PAYLOAD, Refusal, Suite};
 

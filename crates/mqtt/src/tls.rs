@@ -53,19 +53,23 @@ pub fn server_config(
     Ok(Arc::new(config))
 }
 
-/// A client that presents `chain` (its own certificate first) and accepts servers issued by one of
-/// `roots`. Everything is DER.
+/// A client that presents `chain` (its own certificate first), unless that is empty, and accepts
+/// servers issued by one of `roots`. Everything is DER.
 pub fn client_config(
     roots: &[impl AsRef<[u8]>],
     chain: &[impl AsRef<[u8]>],
     key: &[u8],
 ) -> Result<Arc<ClientConfig>, ConfigError> {
-    let mut config = ClientConfig::builder_with_provider(provider())
+    let builder = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
         .map_err(ConfigError::Identity)?
-        .with_root_certificates(trust(roots)?)
-        .with_client_auth_cert(certificates(chain), private_key(key))
-        .map_err(ConfigError::Identity)?;
+        .with_root_certificates(trust(roots)?);
+    let mut config = match chain {
+        [] => builder.with_no_client_auth(),
+        _ => builder
+            .with_client_auth_cert(certificates(chain), private_key(key))
+            .map_err(ConfigError::Identity)?,
+    };
     config.resumption = Resumption::disabled();
     Ok(Arc::new(config))
 }

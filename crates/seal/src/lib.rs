@@ -15,6 +15,8 @@ pub mod suite;
 #[cfg(feature = "alloc")]
 pub mod batch;
 #[cfg(feature = "alloc")]
+pub mod bulletin;
+#[cfg(feature = "alloc")]
 pub mod channel;
 #[cfg(feature = "alloc")]
 pub mod enrol;

@@ -48,6 +48,7 @@ impl<H: Host> Vault<H> {
         Site {
             node: stored.name.clone(),
             id: stored.id,
+            topics: self.directory.get(stored.id).map_or(Vec::new(), |it| it.topics.clone()),
             descendants,
             tls_key: stored.keyring.tls().to_pkcs8(),
             certificate: self.node.certificate.0.clone(),

@@ -26,6 +26,8 @@ pub struct Site {
     pub node: String,
     /// Its number in envelopes and in the topics of its keys.
     pub id: MemberId,
+    /// The filters over what it may carry.
+    pub topics: Vec<String>,
     /// The names of all nodes below it.
     pub descendants: Vec<String>,
     /// The key of both the listener and the bridge.

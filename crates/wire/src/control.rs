@@ -68,8 +68,12 @@ pub mod subject {
     pub const VIEW: &str = "view";
     /// `key/GATEWAY_ID/EPOCH/DIGEST`: channel keys wrapped for a reader, retained.
     pub const KEY: &str = "key";
-    /// `data/GATEWAY_ID/TOPIC`: a reading that was resealed for this reader alone.
+    /// `data/GATEWAY_ID/TOPIC`: a reading that was resealed, or is resent, for this reader alone.
     pub const DATA: &str = "data";
+    /// `resent/GATEWAY_ID`: the end of the answer to a reader's request for what it missed.
+    pub const RESENT: &str = "resent";
+    /// The gateways that stand in for the identity's home.
+    pub const ROSTER: &str = "roster";
 }
 
 /// The filter over everything that is for `node`.

@@ -11,12 +11,15 @@
 extern crate alloc;
 
 pub mod envelope;
+pub mod heartbeat;
 pub mod hello;
 pub mod receipt;
 pub mod topic;
 
 #[cfg(feature = "alloc")]
 pub mod access;
+#[cfg(feature = "alloc")]
+pub mod bulletin;
 #[cfg(feature = "alloc")]
 pub mod control;
 #[cfg(feature = "alloc")]
@@ -29,6 +32,10 @@ pub mod message;
 pub mod policy;
 #[cfg(feature = "alloc")]
 pub mod ranges;
+#[cfg(feature = "alloc")]
+pub mod repair;
+#[cfg(feature = "alloc")]
+pub mod report;
 #[cfg(feature = "alloc")]
 pub mod versioned;
 

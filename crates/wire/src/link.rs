@@ -8,11 +8,12 @@
 //! The vault signs each frame's envelopes 64 at a time, so full frames are cheapest. Its socket
 //! blocks, so the broker must keep reading while it has something to write.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 
 use crate::access::Access;
 use crate::envelope::MAX_ENVELOPE;
 use crate::fields::Fields;
+use crate::repair::Order;
 use crate::{FormatError, Refusal, versioned};
 
 /// The longest frame that a vault reads. A broker starts a new frame once one holds [`FULL_FRAME`]
@@ -41,7 +42,7 @@ pub enum Verdict<'a> {
 pub enum Output<'a> {
     /// The answer to the oldest unanswered item.
     Verdict(Verdict<'a>),
-    /// A control message to publish at QoS 1.
+    /// A control message or a security event to publish at QoS 1.
     Publish {
         /// Its topic.
         topic: &'a str,
@@ -59,7 +60,8 @@ pub enum Output<'a> {
         /// Its payload.
         payload: &'a [u8],
     },
-    /// A control message to publish at QoS 0 at once, for someone who is connected and waiting.
+    /// A control message to publish at QoS 0 at once, for someone who is connected and waiting; or
+    /// this node's status, which is retained too.
     Reply {
         /// Its topic.
         topic: &'a str,
@@ -67,7 +69,9 @@ pub enum Output<'a> {
         payload: &'a [u8],
     },
     /// A change to who may do what.
-    Access(alloc::boxed::Box<Access>),
+    Access(Box<Access>),
+    /// Messages to send again from the log.
+    Resend(Box<Order>),
 }
 
 /// Marks a frame that is being written at the end of a buffer.
@@ -159,6 +163,10 @@ impl<'a> Output<'a> {
                 out.push(ACCESS);
                 put_bytes(out, &[&versioned::encode(access)]);
             }
+            Self::Resend(ref order) => {
+                out.push(RESEND);
+                put_bytes(out, &[&versioned::encode(order)]);
+            }
         }
     }
 
@@ -179,6 +187,7 @@ impl<'a> Output<'a> {
             }
             REPLY => read_item(fields).map(|(topic, payload)| Self::Reply { topic, payload })?,
             ACCESS => Self::Access(versioned::decode(read_bytes(fields)?)?),
+            RESEND => Self::Resend(versioned::decode(read_bytes(fields)?)?),
             _ => return Err(FormatError::Malformed),
         };
         *items = fields.0;
@@ -193,6 +202,7 @@ const PUBLISH: u8 = 4;
 const RECEIPT: u8 = 5;
 const REPLY: u8 = 6;
 const ACCESS: u8 = 7;
+const RESEND: u8 = 8;
 
 fn put_bytes(out: &mut Vec<u8>, parts: &[&[u8]]) {
     let len: usize = parts.iter().map(|part| part.len()).sum();

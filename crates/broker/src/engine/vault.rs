@@ -272,6 +272,7 @@ impl Core {
                     link::put_item(receipts, control(topic, payload)?.topic, &[payload]);
                 }
                 Output::Access(access) => self.apply_access(*access),
+                Output::Resend(_) => return Err(FormatError::Malformed),
             }
         }
         Ok(())

@@ -51,6 +51,7 @@ impl Rig {
         let site = Site {
             node: name.into(),
             id: if name == "ward" { WARD } else { 0 },
+            topics: vec!["#".into()],
             descendants: if name == "cloud" { vec!["ward".into()] } else { Vec::new() },
             tls_key: TlsKey(Vec::new()),
             certificate: Vec::new(),

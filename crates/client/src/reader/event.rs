@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use sealmq_wire::bulletin::{GatewayStatus, Health, SecurityEvent};
 use sealmq_wire::envelope::{Origin, StreamId};
 use sealmq_wire::{Micros, Refusal};
 
@@ -54,8 +55,35 @@ pub struct Message {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Notice {
-    /// Messages are missing before the one that follows.
+    /// Messages are missing. The reader asks their gateway for them, and they come marked late.
     Gap(Gap),
+    /// Every message that was reported missing from this stream has now come.
+    Repaired {
+        /// The name of the device.
+        source: Arc<str>,
+        /// The topic.
+        topic: Arc<str>,
+        /// The stream.
+        stream: StreamId,
+    },
+    /// A device promised another message on this topic, and neither a reading nor a heartbeat came.
+    Silent {
+        /// The name of the device.
+        source: Arc<str>,
+        /// The topic.
+        topic: Arc<str>,
+    },
+    /// A device that was silent on this topic has been heard again.
+    Heard {
+        /// The name of the device.
+        source: Arc<str>,
+        /// The topic.
+        topic: Arc<str>,
+    },
+    /// A gateway has become degraded or down, or is online again after that.
+    Gateway(Gateway),
+    /// A gateway has met something that may be an attack.
+    Security(SecurityEvent),
     /// A message or key did not verify, and was discarded.
     Refused {
         /// The topic that it came on, which nothing vouches for.
@@ -86,6 +114,17 @@ pub struct Gap {
     pub missing: RangeInclusive<u32>,
     /// Whether they precede all that this reader has had of the stream, as when it joins late.
     pub at_start: bool,
+}
+
+/// A gateway, as a reader sees it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Gateway {
+    /// Its name.
+    pub name: Arc<str>,
+    /// What it last said of itself, or down once it has missed two intervals.
+    pub health: Health,
+    /// Its latest status, if one has come.
+    pub status: Option<GatewayStatus>,
 }
 
 /// What a reader has met since it was opened.
@@ -134,6 +173,17 @@ impl fmt::Display for Notice {
                     missing.end()
                 )
             }
+            Self::Repaired { source, topic, .. } => {
+                write!(f, "repaired: nothing more from {source} on {topic} is missing")
+            }
+            Self::Silent { source, topic } => write!(f, "{source} has gone silent on {topic}"),
+            Self::Heard { source, topic } => write!(f, "{source} is heard again on {topic}"),
+            Self::Gateway(Gateway { name, health, status }) => {
+                write!(f, "gateway {name} is {health}")?;
+                let why = status.iter().filter(|_| *health == Health::Degraded);
+                why.flat_map(|it| &it.why).try_for_each(|why| write!(f, "; {}", why.escape_debug()))
+            }
+            Self::Security(event) => write!(f, "security: {event}"),
             Self::Refused { topic, refusal } => {
                 write!(f, "refused a message on {}: {refusal}", topic.escape_debug())
             }

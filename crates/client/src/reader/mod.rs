@@ -8,6 +8,6 @@ mod position;
 mod session;
 
 pub use driver::Reader;
-pub use event::{Event, Gap, Message, Notice, ReaderCounters};
+pub use event::{Event, Gap, Gateway, Message, Notice, ReaderCounters};
 pub use options::ReaderOptions;
 pub use session::{Lane, ReaderSession};

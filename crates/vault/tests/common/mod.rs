@@ -28,6 +28,7 @@ pub struct Node {
     pub settings: Settings,
     /// Every control message and receipt that the vault has put out and that no test has taken.
     pub sent: Vec<(String, Vec<u8>)>,
+    pub orders: Vec<sealmq_wire::repair::Order>,
     pub principals: BTreeMap<String, Principal>,
 }
 
@@ -62,6 +63,7 @@ impl Node {
             vault,
             host,
             settings: Settings::default(),
+            orders: Vec::new(),
             sent: Vec::new(),
             principals: BTreeMap::new(),
         };
@@ -192,6 +194,7 @@ impl Node {
                     | Output::Reply { topic, payload } => {
                         self.sent.push((topic.into(), payload.into()));
                     }
+                    Output::Resend(order) => self.orders.push(*order),
                     Output::Access(access) => {
                         self.principals.retain(|_, _| !access.replace);
                         self.principals

@@ -1,0 +1,13 @@
+//! Commands that fit sealmq to other programs.
+
+use anyhow::Result;
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub enum Commands {}
+
+impl Commands {
+    pub fn run(self) -> Result<()> {
+        match self {}
+    }
+}
