@@ -24,7 +24,7 @@ pub struct Init {
     /// A port for sealed traffic over plain TCP [default: none]
     #[arg(long, value_name = "PORT")]
     plain_port: Option<u16>,
-    /// A port to keep free for a dashboard; nothing listens on it
+    /// A port for the dashboard, which `sealmq up` then serves over HTTPS [default: none]
     #[arg(long, value_name = "PORT")]
     web_port: Option<u16>,
     /// Join a site, with the file from `sealmq gateway add`; that node must be running
@@ -107,7 +107,9 @@ impl Up {
             let describe = |(kind, port): (_, Option<_>)| {
                 Some(format!("{kind} on {}", SocketAddr::new(settings.listen, port?)))
             };
-            say_ready(&ports.into_iter().filter_map(describe).collect::<Vec<_>>().join(", "));
+            let dashboard = settings.web_address().map(|address| format!("dashboard on {address}"));
+            let listeners = ports.into_iter().filter_map(describe).chain(dashboard);
+            say_ready(&listeners.collect::<Vec<_>>().join(", "));
         })
     }
 }

@@ -45,7 +45,10 @@ impl SiteFlag {
 
 impl IdentityFlags {
     pub fn address(&self) -> Address {
-        Address { host: self.host.clone(), port: self.port, plain_port: self.plain_port }
+        let mut address = Address::default();
+        (address.host, address.port, address.plain_port) =
+            (self.host.clone(), self.port, self.plain_port);
+        address
     }
 }
 

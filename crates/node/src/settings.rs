@@ -25,6 +25,8 @@ pub struct Settings {
     pub listen: IpAddr,
     /// The plain listener's port.
     pub plain_port: Option<u16>,
+    /// The dashboard's port, if the node runs the monitor.
+    pub web_port: Option<u16>,
     /// The web origins on other hosts whose pages may connect.
     pub websocket_origins: Vec<String>,
     /// The broker's threads, unless there is to be one for each core.
@@ -37,6 +39,18 @@ pub struct Settings {
     pub limits: Limits,
     /// Whether a node that cannot be confined refuses to start.
     pub sandbox_required: bool,
+    /// Where the vault runs.
+    pub vault_backend: VaultBackend,
+}
+
+/// Where a node's keys are held.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum VaultBackend {
+    /// In a sandboxed process.
+    #[default]
+    Process,
+    /// In an OP-TEE trusted application.
+    Optee,
 }
 
 /// The file's values over the template's.
@@ -80,6 +94,7 @@ impl Settings {
                 listen_address(&host)
             },
             plain_port: port("node.plain_port")?,
+            web_port: port("node.web_port")?,
             websocket_origins: values.get("node.websocket_origins")?,
             workers: NonZeroUsize::new(values.get::<u8>("node.workers")?.into()),
             retention: Retention {
@@ -95,6 +110,11 @@ impl Settings {
                 ..Limits::default()
             },
             sandbox_required: values.get("sandbox.required")?,
+            vault_backend: match &*values.get::<String>("vault.backend")?.to_lowercase() {
+                "process" => VaultBackend::Process,
+                "optee" => VaultBackend::Optee,
+                _ => bail!(values.invalid("vault.backend", "it must be \"process\" or \"optee\"")),
+            },
             vault: sealmq_vault::Settings {
                 host,
                 other_hosts: other_hosts.collect::<Result<_>>()?,
@@ -110,6 +130,15 @@ impl Settings {
                 cached_keys: values.get("keys.cached")?,
                 outside_tls: Default::default(),
             },
+        })
+    }
+
+    /// Where a browser finds the dashboard, if the node runs the monitor.
+    pub fn web_address(&self) -> Option<String> {
+        let (host, port) = (&self.vault.host, self.web_port?);
+        Some(match host.parse::<Ipv6Addr>() {
+            Ok(_) => format!("https://[{host}]:{port}"),
+            Err(_) => format!("https://{host}:{port}"),
         })
     }
 

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,16 +17,17 @@ use sealmq_vault::{OutsideTls, admin};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use crate::monitor::Monitor;
 use crate::parts::{Part, Start};
+use crate::process::{self, Backoff};
 use crate::{Settings, Site, channel, root_key, sandbox};
 
-/// A part that keeps dying is restarted after waits that double between these two.
-const RESTART_WAITS: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(2));
+/// A part that keeps dying is restarted this often at the least.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// A part that has run this long counts as having recovered.
 const STABLE: Duration = Duration::from_secs(1);
 const TLS_LOOK: Duration = Duration::from_secs(1);
 const LOOKUP_LOOK: Duration = Duration::from_secs(1);
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a command that was run on the stopped site may keep the node from starting.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -64,7 +65,7 @@ pub fn supervise(site: &Site, program: &Path, ready: impl FnOnce(&Settings)) -> 
     let _claim = loop {
         match site.try_claim()? {
             Some(claim) => break claim,
-            None if start.elapsed() < CLAIM_PATIENCE => thread::sleep(RESTART_WAITS.0),
+            None if start.elapsed() < CLAIM_PATIENCE => thread::sleep(CLAIM_PATIENCE / 100),
             None => bail!(
                 "this site is already running\nhint: see `sealmq status --site {}`",
                 site.folder().display()
@@ -85,12 +86,19 @@ pub fn supervise(site: &Site, program: &Path, ready: impl FnOnce(&Settings)) -> 
     let (watched, files, on_change) = (site.clone(), inodes(sandbox::NAME_LOOKUP), events.clone());
     thread::spawn(move || watch_lookup(&watched, files, &on_change));
     let mut supervisor = Supervisor { site, program, starts, running: [None, None], events };
-    let (mut ready, mut waits) = (Some(ready), [RESTART_WAITS.0; 2]);
+    let (mut ready, mut waits) =
+        (Some(ready), [(); 2].map(|()| Backoff::new(LONGEST_WAIT, STABLE)));
+    // It is dropped first, so that it stops while its node still serves.
+    let mut _monitor = None;
     Part::ALL.into_iter().try_for_each(|part| supervisor.start(part))?;
     for event in inbox {
         match event {
             // Only the broker says so, once it has heard from the vault.
-            Event::Ready => ready.take().map_or((), |ready| ready(&settings)),
+            Event::Ready => {
+                let Some(ready) = ready.take() else { continue };
+                _monitor = settings.web_port.map(|_| Monitor::start(site, program));
+                ready(&settings);
+            }
             Event::Ended(part) => {
                 let Some(mut running) = supervisor.running[part as usize].take() else { continue };
                 let status = running.child.wait()?;
@@ -98,13 +106,8 @@ pub fn supervise(site: &Site, program: &Path, ready: impl FnOnce(&Settings)) -> 
                     bail!("the {part} could not start");
                 }
                 tracing::error!("the {part} ended ({status}); restarting it");
-                let wait = &mut waits[part as usize];
-                *wait = if running.since.elapsed() >= STABLE {
-                    RESTART_WAITS.0
-                } else {
-                    RESTART_WAITS.1.min(2 * *wait)
-                };
-                let (wait, events) = (*wait, supervisor.events.clone());
+                let wait = waits[part as usize].after(running.since.elapsed());
+                let events = supervisor.events.clone();
                 thread::spawn(move || {
                     thread::sleep(wait);
                     events.send(Event::Restart(part))
@@ -176,11 +179,9 @@ fn inodes(paths: &[impl AsRef<Path>]) -> Vec<Option<(u64, u64)>> {
 impl Supervisor<'_> {
     fn start(&mut self, part: Part) -> Result<()> {
         let (control, theirs) = UnixStream::pair()?;
-        let mut command = Command::new(self.program);
+        let mut command = process::command(self.program);
         command.args(["part", &part.to_string(), "--site"]).arg(self.site.folder());
-        // The environment may hold a key store's credentials, which neither part needs.
-        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "SEALMQ_LOG"));
-        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn();
+        let child = command.stdin(OwnedFd::from(theirs)).spawn();
         let child = child.with_context(|| format!("cannot run {}", self.program.display()))?;
         drop(command);
         let (mut watched, events) = (control.try_clone()?, self.events.clone());
@@ -208,13 +209,7 @@ impl Drop for Supervisor<'_> {
     fn drop(&mut self) {
         for Running { child, control, .. } in self.running.iter_mut().rev().flatten() {
             drop(control.shutdown(Shutdown::Write));
-            let start = Instant::now();
-            while matches!(child.try_wait(), Ok(None)) {
-                if start.elapsed() > STOP_PATIENCE {
-                    drop(child.kill());
-                }
-                thread::sleep(Duration::from_millis(2));
-            }
+            process::await_end(child);
         }
     }
 }
