@@ -1,11 +1,15 @@
 //! Real nodes on loopback, in a temporary folder, for the demo, the benchmarks and the tests.
 
+mod other;
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -15,6 +19,8 @@ use sealmq_node::{Init, Newcomer, Site};
 use sealmq_vault::admin::NewMember;
 pub use sealmq_wire::access::Role;
 use tempfile::TempDir;
+
+pub use other::OtherBroker;
 
 /// The topics of a [`Rig`]'s ward.
 pub const WARD_TOPICS: &str = "ward1/#";
@@ -139,6 +145,8 @@ impl Node {
     pub fn stop(&mut self) -> Result<ExitStatus> {
         let mut child = self.supervisor.take().context("the node is not running")?;
         signal(child.id(), Signal::TERM)?;
+        // It may be frozen.
+        kill_process_group(Pid::from_child(&child), Signal::CONT)?;
         let _stdin = child.stdin.take();
         Ok(child.wait()?)
     }
@@ -149,6 +157,49 @@ impl Node {
         kill_process_group(Pid::from_child(&child), Signal::KILL)?;
         child.wait()?;
         Ok(())
+    }
+
+    /// Stops all its processes with SIGSTOP, so that its connections stay open and silent, or lets
+    /// them go on.
+    pub fn freeze(&self, frozen: bool) -> Result<()> {
+        let child = self.supervisor.as_ref().context("the node is not running")?;
+        let signal = if frozen { Signal::STOP } else { Signal::CONT };
+        Ok(kill_process_group(Pid::from_child(child), signal)?)
+    }
+
+    /// Has the kernel fail each of the running broker's writes to a file, as a full disk does, or
+    /// lets them through again. It lowers that process's limit on file size, which needs no root.
+    #[cfg(target_os = "linux")]
+    pub fn fill_disk(&self, full: bool) -> Result<()> {
+        use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+        let ([.., broker], ours) = (self.processes()?, getrlimit(Resource::Fsize));
+        let limit = if full { Rlimit { current: Some(0), ..ours } } else { ours };
+        Ok(prlimit(Some(pid(broker)?), Resource::Fsize, limit).map(drop)?)
+    }
+
+    /// Only Linux can change another process's limits.
+    #[cfg(not(target_os = "linux"))]
+    pub fn fill_disk(&self, _: bool) -> Result<()> {
+        bail!("filling a node's disk needs Linux")
+    }
+
+    /// Adds `lines` to a section of its settings, which must not set those keys already. They take
+    /// effect when it next starts or reloads.
+    pub fn configure(&self, section: &str, lines: &str) -> Result<()> {
+        let (path, heading) = (self.site.folder().join("sealmq.toml"), format!("\n[{section}]\n"));
+        let mut text = fs::read_to_string(&path)?;
+        if !text.contains(&heading) {
+            text.push_str(&heading);
+        }
+        Ok(fs::write(path, text.replacen(&heading, &format!("{heading}{lines}\n"), 1))?)
+    }
+
+    /// Restarts it with its uplink through another loopback port, such as a proxy's.
+    pub fn reroute_uplink(&mut self, port: u16) -> Result<()> {
+        self.stop()?;
+        self.configure("uplink", &format!("host = '127.0.0.1'\nport = {port}"))?;
+        self.up()?;
+        self.wait_for_uplink()
     }
 
     /// The ids of its supervisor, vault and broker.
@@ -191,13 +242,15 @@ impl Drop for Node {
 /// A loopback port that is free now. It is below the range from which the system picks ports for
 /// outgoing connections, so it stays free while a node restarts.
 pub fn free_port() -> Result<u16> {
-    let mut ports = (0..100).map(|_| fastrand::u16(10_000..32_000));
+    // Sites that start side by side in this process must not be given the same one.
+    static NEXT: LazyLock<AtomicUsize> = LazyLock::new(|| fastrand::usize(..22_000).into());
+    let mut ports = (0..100).map(|_| 10_000 + (NEXT.fetch_add(1, Relaxed) % 22_000) as u16);
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).context("no port is free")
 }
 
 /// Sends a signal to a process that this one started.
 pub fn signal(process: u32, signal: Signal) -> Result<()> {
-    Ok(kill_process(Pid::from_raw(process as i32).context("no such process")?, signal)?)
+    Ok(kill_process(pid(process)?, signal)?)
 }
 
 /// Asks until `probe` gives something, for up to a minute.
@@ -210,4 +263,8 @@ pub fn wait_for<T>(mut probe: impl FnMut() -> Option<T>) -> Result<T> {
         }
     }
     bail!("it did not happen within a minute")
+}
+
+fn pid(process: u32) -> Result<Pid> {
+    Pid::from_raw(process as i32).context("no such process")
 }
