@@ -1,0 +1,1 @@
+//! A local MQTT endpoint that seals and opens for unmodified clients.
