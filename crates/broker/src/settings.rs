@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sealmq_mqtt::Stock;
 use sealmq_wire::envelope::MAX_ENVELOPE;
 
 use crate::Error;
@@ -18,6 +19,10 @@ pub struct Settings {
     pub retention: Retention,
     /// The plain listener's port, which readers are given for their lanes.
     pub lane_port: Option<u16>,
+    /// A stock broker that devices and readers use, and that this node attaches to as a client.
+    pub ward: Option<Stock>,
+    /// A stock broker that takes the place of the parent node.
+    pub cloud: Option<Stock>,
 }
 
 /// Who may connect, and what happens to what they publish.
@@ -140,6 +145,9 @@ impl Settings {
             Mode::Open { deny } => deny.iter().find(|filter| !is_valid_filter(filter)),
             Mode::Sealed => None,
         };
+        let stocks = || self.ward.iter().chain(&self.cloud);
+        let unable =
+            |it: &&Stock| it.abilities.receive_maximum == 0 || it.abilities.max_packet < 1024;
         let problem = if let Some(filter) = bad_filter {
             format!("{filter:?} is not a topic filter; write one such as ward1/+/ecg or ward1/#")
         } else if !(64..=MAX_PACKET).contains(&self.limits.packet_bytes) {
@@ -148,6 +156,12 @@ impl Settings {
             "set the in-flight limit and the publish rate to at least 1".into()
         } else if self.retention.max_bytes < MIN_LOG {
             format!("let the log take at least {MIN_LOG} bytes")
+        } else if matches!(self.mode, Mode::Open { .. }) && stocks().next().is_some() {
+            "open mode has no vault to reseal with, so take away the stock brokers".into()
+        } else if let Some(stock) = stocks().find(unable) {
+            format!("give {stock:?} a receive maximum above 0 and packets of 1024 bytes or more")
+        } else if let Some((stock, error)) = stocks().find_map(|it| Some((it, it.tls().err()?))) {
+            format!("for {}:{}, {error}", stock.host, stock.port)
         } else {
             return Ok(());
         };

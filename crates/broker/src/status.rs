@@ -23,8 +23,11 @@ pub struct Status {
     pub log_bytes: u64,
     /// Totals since it started.
     pub counters: Counters,
-    /// The bridge, if the node has a parent.
+    /// The bridge, if the node has a parent or a stock cloud broker.
     pub uplink: Option<UplinkStatus>,
+    /// The link to a stock ward broker, if there is one.
+    #[serde(default)]
+    pub ward: Option<UplinkStatus>,
     /// What needs attention.
     pub alarms: Vec<Alarm>,
 }
@@ -56,7 +59,7 @@ pub struct Counters {
     pub oversize: u64,
     /// Values that were delivered but not retained, because the limit was reached.
     pub not_retained: u64,
-    /// Messages that the parent node refused for good.
+    /// Messages that the parent node or a stock broker refused for good.
     pub refused_by_parent: u64,
     /// Bytes of the log that were found torn, decayed or missing.
     pub damaged_bytes: u64,
@@ -64,7 +67,7 @@ pub struct Counters {
     pub syncs: u64,
 }
 
-/// The bridge to the parent node.
+/// A link to another broker: the parent node, or a stock one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UplinkStatus {
     /// The parent's host and port.
@@ -104,6 +107,12 @@ pub enum AlarmKind {
     UplinkStalled,
     /// Condition: the parent refuses one of the bridge's subscriptions.
     DownlinkRefused,
+    /// Condition: the link to the stock ward broker is not connected.
+    WardDown,
+    /// Condition: that link is connected, but a message has long gone unacknowledged.
+    WardStalled,
+    /// Condition: the stock ward broker refuses one of this node's subscriptions.
+    WardRefused,
     /// Condition: the vault's latest certificates are unusable, so earlier ones stay in use.
     BadCertificate,
     /// Event: part of the log was damaged.
@@ -112,7 +121,7 @@ pub enum AlarmKind {
     Expired,
     /// Event: a value was not retained.
     RetainedFull,
-    /// Event: a message could not be given to the parent.
+    /// Event: a message could not be given to the parent or to a stock broker.
     RefusedByParent,
     /// Event: a shared subscription's messages ended with a member's session.
     SharedLost,

@@ -16,6 +16,8 @@ pub struct Stock {
     pub host: String,
     /// Its port.
     pub port: u16,
+    /// The hosts and ports of further nodes of the same cluster, to try in turn after a failure.
+    pub others: Vec<(String, u16)>,
     /// The CAs that its certificate may chain to, in DER. With none, the link is plain TCP.
     pub cas: Vec<Vec<u8>>,
     /// The client's certificate and then its intermediates, in DER, if it has one.
@@ -49,6 +51,7 @@ impl Stock {
         Self {
             host: host.into(),
             port,
+            others: Vec::new(),
             cas: Vec::new(),
             chain: Vec::new(),
             key: Vec::new(),
@@ -57,6 +60,12 @@ impl Stock {
             mqtt311: false,
             abilities: Abilities::default(),
         }
+    }
+
+    /// The host and port of each of its nodes.
+    pub fn addresses(&self) -> impl Iterator<Item = (&str, u16)> + Clone {
+        let others = self.others.iter().map(|(host, port)| (host.as_str(), *port));
+        [(self.host.as_str(), self.port)].into_iter().chain(others)
     }
 
     /// Its version of MQTT.

@@ -214,7 +214,7 @@ impl Core {
     fn check_limits(&mut self, id: ConnId, slot: Slot, publish: &Publish<'_>) -> Result<(), Fault> {
         let conn = &mut self.conns[id];
         conn.unacked += u32::from(publish.qos != QoS::AtMostOnce);
-        if conn.version == Version::V5 && conn.unacked > self.limits.in_flight.into() {
+        if conn.version == Version::V5 && conn.unacked > conn.told.in_flight.into() {
             let detail = "it has more messages in flight than Receive Maximum"; // [MQTT-3.3.4-7]
             return Err(Fault::new(Reason::RECEIVE_MAXIMUM_EXCEEDED, "in_flight", detail));
         }
@@ -255,7 +255,7 @@ impl Core {
         topic.clear();
         topic.push_str(publish.topic);
         let Some(alias) = publish.properties.topic_alias() else { return Ok(()) };
-        if alias > self.limits.topic_aliases {
+        if alias > self.conns[id].told.topic_aliases {
             let detail = "a topic alias is over the maximum"; // [MQTT-3.3.2-9]
             return Err(Fault::new(Reason::TOPIC_ALIAS_INVALID, "bad_packet", detail));
         }

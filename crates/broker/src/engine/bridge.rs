@@ -11,7 +11,7 @@ use sealmq_wire::access::Uplink;
 use super::Core;
 use super::input::Fault;
 use super::timers::Timer;
-use crate::state::connection::Phase;
+use crate::state::connection::{Phase, Told};
 use crate::state::record::{Event, Message};
 use crate::state::session::BRIDGE;
 use crate::state::{Millis, millis};
@@ -308,6 +308,7 @@ impl Core {
             Property::ReceiveMaximum(self.limits.in_flight),
             Property::MaximumPacketSize(self.limits.packet_bytes as u32),
         ])?;
+        self.conns[id].told = Told::of(&self.limits);
         let connect = Connect {
             clean_start: false,
             keep_alive: KEEP_ALIVE,

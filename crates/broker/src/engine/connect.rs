@@ -8,7 +8,7 @@ use sealmq_wire::login;
 
 use super::Core;
 use super::input::Fault;
-use crate::state::connection::Phase;
+use crate::state::connection::{Phase, Told};
 use crate::state::report::Quoted;
 use crate::state::session::Header;
 use crate::state::{Millis, Slot};
@@ -170,6 +170,7 @@ impl Core {
         }
 
         let conn = &mut self.conns[id];
+        conn.told = Told::of(limits);
         conn.window = asked.receive_maximum().unwrap_or(u16::MAX).min(limits.in_flight);
         conn.max_packet = asked.maximum_packet_size().unwrap_or(conn.max_packet);
         conn.patience = u32::from(keep_alive) * 1500;

@@ -141,18 +141,17 @@ impl Core {
                 Some(len) if len as usize > link::MAX_REPLY => Err(Fault::protocol("a huge frame")),
                 len => Ok(len.map(|len| 4 + len as usize)),
             },
-            phase => {
-                Ok(Frame::announced_size(&conn.partial, self.size_limit(phase, &conn.partial))?)
-            }
+            _ => Ok(Frame::announced_size(&conn.partial, self.size_limit(id, &conn.partial))?),
         }
     }
 
     #[inline]
-    fn size_limit(&self, phase: Phase, bytes: &[u8]) -> usize {
-        match (phase, bytes) {
+    fn size_limit(&self, id: ConnId, bytes: &[u8]) -> usize {
+        let conn = &self.conns[id];
+        match (conn.phase, bytes) {
             (Phase::Opening, _) => self.limits.login_bytes,
-            (_, [0x30..=0x3f, ..]) => self.limits.packet_bytes,
-            _ => self.limits.packet_bytes.min(MAX_OTHER_PACKET),
+            (_, [0x30..=0x3f, ..]) => conn.told.packet_bytes as usize,
+            _ => MAX_OTHER_PACKET.min(conn.told.packet_bytes as usize),
         }
     }
 
@@ -173,7 +172,7 @@ impl Core {
                 Phase::Uplink => Some(BRIDGE),
                 Phase::Opening | Phase::Dialled => None,
             };
-            let Some(frame) = Frame::parse(bytes, self.size_limit(phase, bytes))? else { break };
+            let Some(frame) = Frame::parse(bytes, self.size_limit(id, bytes))? else { break };
             match slot {
                 Some(slot) if frame.is_publish() => {
                     let publish = Publish::decode(frame, version)?;

@@ -181,6 +181,18 @@ impl Core {
         self.open.is_some() || self.directory.site.is_some()
     }
 
+    /// Takes new limits, retention and stock brokers. The mode and the lanes' port stay as they are.
+    pub fn reload(&mut self, now: Duration, settings: Settings) -> Result<(), Error> {
+        self.set_clock(now);
+        let mode = self.open.clone().map_or(Mode::Sealed, |deny| Mode::Open { deny });
+        let settings = Settings { mode, ..settings };
+        settings.check()?;
+        self.limits = settings.limits;
+        self.journal.keep(&settings.retention);
+        (self.quota.due, self.intake.due) = (true, true);
+        Ok(())
+    }
+
     /// Takes a new connection, or gives `None` if the driver should close it at once.
     pub fn accept(&mut self, now: Duration, transport: Transport, peer: IpAddr) -> Option<ConnId> {
         self.set_clock(now);
@@ -255,6 +267,7 @@ impl Core {
             log_bytes: self.journal.size(),
             counters: self.report.counters.clone(),
             uplink,
+            ward: None,
             alarms: self.report.alarms(self.now),
         }
     }

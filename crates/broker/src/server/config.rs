@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use sealmq_mqtt::Stock;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Limits, Mode, Retention};
+use crate::{Error, Limits, Mode, Retention, Settings};
 
 /// What [`Server::bind`](crate::Server::bind) needs. Start from [`sealed`](Self::sealed) or
 /// [`open`](Self::open).
@@ -29,6 +30,10 @@ pub struct Config {
     pub limits: Limits,
     /// How much of the log is kept.
     pub retention: Retention,
+    /// A stock broker that devices and readers use, and that this node attaches to as a client.
+    pub ward: Option<Stock>,
+    /// A stock broker that takes the place of the parent node.
+    pub cloud: Option<Stock>,
 }
 
 /// Where a server listens.
@@ -63,10 +68,14 @@ impl Config {
             workers: None,
             limits: Limits::default(),
             retention: Retention::default(),
+            ward: None,
+            cloud: None,
         }
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
+    /// Says whether a broker could start with this, short of opening its folder and its ports.
+    pub fn check(&self) -> Result<(), Error> {
+        self.settings(None).check()?;
         let problem = match self.mode {
             Mode::Sealed if self.data.is_none() => {
                 "a receipt promises a disk, so give a data folder"
@@ -80,5 +89,10 @@ impl Config {
             _ => return Ok(()),
         };
         Err(Error::Settings(problem.into()))
+    }
+
+    pub(super) fn settings(&self, lane_port: Option<u16>) -> Settings {
+        let Self { mode, limits, retention, ward, cloud, .. } = self.clone();
+        Settings { mode, limits, retention, lane_port, ward, cloud }
     }
 }

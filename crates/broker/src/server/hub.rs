@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
 use mio::{Poll, Registry, Token, Waker};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLock};
 use sealmq_mqtt::rustls::ServerConfig;
 use sealmq_mqtt::{Scratch, tls};
 use sealmq_wire::access::Site;
@@ -32,7 +32,7 @@ pub(super) struct Hub {
     pub state: Mutex<State>,
     /// Signalled when the broker becomes ready, and when it ends.
     pub changed: Condvar,
-    pub origins: Vec<String>,
+    pub origins: RwLock<Vec<String>>,
     workers: Vec<(Registry, Waker)>,
     jobs: Sender<Option<SyncJob>>,
     dials: Sender<Option<Box<Dial>>>,
@@ -86,7 +86,7 @@ impl Hub {
         Ok(Self {
             state: Mutex::new(state),
             changed: Condvar::new(),
-            origins,
+            origins: RwLock::new(origins),
             workers: polls.iter().map(handles).collect::<io::Result<_>>()?,
             jobs,
             dials,

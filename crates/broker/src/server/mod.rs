@@ -30,7 +30,7 @@ pub use self::config::{Addresses, Config};
 use self::hub::{Hub, Turn};
 use self::socket::Io;
 use self::worker::{Listener, Worker};
-use crate::{Core, Dial, Error, Mode, Settings, Status, SyncJob, Transport};
+use crate::{Core, Dial, Error, Mode, Status, SyncJob, Transport};
 
 /// Room for a whole ward to reconnect at once. The system may cap it.
 const LISTEN_BACKLOG: i32 = 16_384;
@@ -71,12 +71,7 @@ impl Server {
         let (tls, tls_address) = config.tls.map(listen).transpose()?.unzip();
         let (plain, plain_address) = config.plain.map(listen).transpose()?.unzip();
         let open = matches!(config.mode, Mode::Open { .. });
-        let settings = Settings {
-            mode: config.mode,
-            limits: config.limits,
-            retention: config.retention,
-            lane_port: plain_address.map(|address| address.port()),
-        };
+        let settings = config.settings(plain_address.map(|address| address.port()));
         let mut seed = [0; 32];
         aws_lc_rs::rand::fill(&mut seed)
             .map_err(|_| Error::system(io::Error::other("no random bytes")))?;
@@ -143,6 +138,15 @@ impl Handle {
         SockRef::from(&stream).set_send_buffer_size(VAULT_BUFFER).map_err(Error::system)?;
         let io = Io::vault(mio::net::UnixStream::from_std(stream));
         self.hub.adopt(io, |core, now| Some(core.attach_vault(now))).map_err(Error::system)?;
+        Turn::default().flush(&self.hub, false);
+        Ok(())
+    }
+
+    /// Takes the limits, retention, web origins and stock brokers of `config`, and ignores the rest.
+    /// No client is dropped, and each keeps the limits that it was told. An error changes nothing.
+    pub fn reload(&self, config: &Config) -> Result<(), Error> {
+        self.hub.state.lock().core.reload(self.hub.now(), config.settings(None))?;
+        self.hub.origins.write().clone_from(&config.websocket_origins);
         Turn::default().flush(&self.hub, false);
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use mio::event::{Event, Source};
 use mio::net::{TcpStream, UnixStream};
 use mio::{Interest, Registry, Token};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use sealmq_mqtt::{Buffer, Flow, Link, Scratch, tls};
 
 use super::hub::Hub;
@@ -224,7 +224,7 @@ impl Io {
 
     fn read(
         &mut self,
-        origins: &[String],
+        origins: &RwLock<Vec<String>>,
         scratch: &mut Scratch,
         input: &mut Buffer,
     ) -> io::Result<Flow> {
@@ -238,7 +238,7 @@ impl Io {
             *web = (first == b'G').then(|| Box::new(WebSocket::new(link.tls_state().is_some())));
             *undecided = false;
         }
-        match web.as_mut().map(|web| web.unwrap(input, origins)).transpose()? {
+        match web.as_mut().map(|web| web.unwrap(input, &origins.read())).transpose()? {
             Some(Flow::Closed) => Ok(Flow::Closed),
             _ => flow,
         }

@@ -14,7 +14,7 @@ use sealmq_wire::login::CHALLENGE_LEN;
 use slab::Slab;
 
 use super::{Millis, Slot};
-use crate::{ConnId, Outbox, Transport};
+use crate::{ConnId, Limits, Outbox, Transport};
 
 /// Emptied outboxes are kept for reuse up to this much memory, so that idle connections hold none.
 const POOL_BYTES: usize = 16 << 20;
@@ -54,6 +54,7 @@ pub(crate) struct Connection {
     pub window: u16,
     /// The longest packet that it takes.
     pub max_packet: u32,
+    pub told: Told,
     pub extras: Option<Box<Extras>>,
     outbox: Option<Outbox>,
     /// The length of the outbox that the driver has.
@@ -77,6 +78,14 @@ pub(crate) enum Phase {
     Uplink,
     /// Has only its last bytes to send.
     Closing,
+}
+
+/// The limits that a peer was told at login. A reload leaves them as they are.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Told {
+    pub packet_bytes: u32,
+    pub in_flight: u16,
+    pub topic_aliases: u16,
 }
 
 /// What few connections need.
@@ -129,6 +138,13 @@ pub(crate) struct Connections {
     pool_bytes: usize,
     /// The bytes in every outbox, the driver's included.
     queued: usize,
+}
+
+impl Told {
+    pub fn of(limits: &Limits) -> Self {
+        let Limits { packet_bytes, in_flight, topic_aliases, .. } = *limits;
+        Self { packet_bytes: packet_bytes as u32, in_flight, topic_aliases }
+    }
 }
 
 impl Response {
@@ -217,6 +233,7 @@ impl Connections {
             expires: Millis::MAX,
             window: 0,
             max_packet: MAX_PACKET_SIZE as u32,
+            told: Told::default(),
             extras: None,
             outbox: None,
             sending: 0,

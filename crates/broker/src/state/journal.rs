@@ -69,16 +69,12 @@ impl Journal {
     ) -> io::Result<(Self, Option<Damage>)> {
         let (log, damage) =
             Log::open(disk.clone().unwrap_or_else(|| Arc::new(MemoryDisk::default())))?;
-        let (max_bytes, segment) = match disk {
-            Some(_) => (retention.max_bytes, MAX_SEGMENT),
-            None => (retention.max_bytes.min(MEMORY_LOG), MEMORY_SEGMENT),
-        };
-        let journal = Self {
+        let mut journal = Self {
             log,
             disk,
-            max_bytes,
-            max_age: millis(retention.max_age),
-            segment_bytes: segment.min(max_bytes / 16),
+            max_bytes: 0,
+            max_age: 0,
+            segment_bytes: 0,
             filled: VecDeque::new(),
             began: 0,
             wanted: 0,
@@ -91,7 +87,18 @@ impl Journal {
             misses: 0,
             cursors: VecDeque::new(),
         };
+        journal.keep(retention);
         Ok((journal, damage))
+    }
+
+    /// Sets how much is kept.
+    pub fn keep(&mut self, retention: &Retention) {
+        let (max_bytes, segment) = match self.disk {
+            Some(_) => (retention.max_bytes, MAX_SEGMENT),
+            None => (retention.max_bytes.min(MEMORY_LOG), MEMORY_SEGMENT),
+        };
+        (self.max_bytes, self.max_age) = (max_bytes, millis(retention.max_age));
+        self.segment_bytes = segment.min(max_bytes / 16);
     }
 
     #[inline]
