@@ -1,13 +1,20 @@
-//! What a device and its gateway's vault share: envelopes, receipts and the hello.
+//! What a device and its gateway's vault share: envelopes, receipts, the hello and the login.
+
+mod stored;
+mod timekeeper;
 
 use sealmq_wire::envelope::{DeviceHeader, Flags, Origin, StreamId, TAG_LEN};
 use sealmq_wire::hello::{Hello, HelloReply};
+use sealmq_wire::login_token::LoginToken;
 use sealmq_wire::receipt::Receipt;
 use sealmq_wire::{MAX_PAYLOAD, MemberId, Micros, Refusal, Suite};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::suite::{Cipher, Tag, nonce};
+pub use self::stored::StoredState;
+pub use self::timekeeper::Timekeeper;
+pub use crate::random::Pool;
+use crate::suite::{self, Cipher, KeyBytes, Tag, nonce};
 use crate::{Random, Secret};
 
 /// A host picks the suite by each message's size, so it keeps them all. Firmware has room for one.
@@ -89,9 +96,24 @@ impl DeviceSecret {
 
     /// Verifies the answer to `hello`.
     pub fn open_hello(&self, hello: &Hello, bytes: &[u8]) -> Result<HelloReply, Refusal> {
-        let (reply, tag) = HelloReply::parse(bytes)?;
-        let authentic = self.hello_key().verifies(&[&hello.to_bytes(), &reply.to_bytes()], &tag);
-        authentic.then_some(reply).ok_or(Refusal::BadTag)
+        let authentic = bytes.split_last_chunk::<TAG_LEN>().is_some_and(|(reply, tag)| {
+            self.hello_key().verifies(&[&apart(|| hello.to_bytes()), reply], tag)
+        });
+        apart(|| authentic.then_some(HelloReply::parse(bytes)?.0).ok_or(Refusal::BadTag))
+    }
+
+    /// The tag that follows `token`'s bytes, for a login at `node`.
+    pub fn login_tag(&self, token: &LoginToken, node: &str) -> Tag {
+        self.login_key().tag(&[&token.to_bytes(), node.as_bytes()])
+    }
+
+    /// Whether the device made `tag` for a login at `node`.
+    pub fn verifies_login(&self, token: &LoginToken, node: &str, tag: &Tag) -> bool {
+        self.login_key().verifies(&[&token.to_bytes(), node.as_bytes()], tag)
+    }
+
+    fn login_key(&self) -> Secret {
+        self.secret.derive("login", &[], &[])
     }
 
     fn hello_key(&self) -> Secret {
@@ -105,6 +127,11 @@ impl StreamKey {
         Cipher::derive(suite, &self.0, &[])
     }
 
+    /// That cipher's key, for firmware, which has no room to keep a [`Cipher`].
+    pub fn cipher_key(&self, suite: Suite, key: &mut KeyBytes) {
+        suite::derive_key(suite, &self.0, &[], key);
+    }
+
     /// The tag that follows `receipt`'s bytes.
     pub fn receipt_tag(&self, receipt: &Receipt) -> Tag {
         self.receipt_key().tag(&[&receipt.to_bytes()])
@@ -112,7 +139,7 @@ impl StreamKey {
 
     /// Whether the vault made `tag` for `receipt`.
     pub fn verifies(&self, receipt: &Receipt, tag: &Tag) -> bool {
-        self.receipt_key().verifies(&[&receipt.to_bytes()], tag)
+        self.receipt_key().verifies(&[&apart(|| receipt.to_bytes())], tag)
     }
 
     fn receipt_key(&self) -> Secret {
@@ -189,8 +216,15 @@ pub fn ciphertext(envelope: &[u8]) -> &[u8] {
     &envelope[DeviceHeader::LEN..envelope.len() - TAG_LEN]
 }
 
-fn split(envelope: &mut [u8]) -> Option<(&mut [u8; DeviceHeader::LEN], &mut [u8], &mut Tag)> {
+/// The header, payload and tag of an envelope.
+pub fn split(envelope: &mut [u8]) -> Option<(&mut [u8; DeviceHeader::LEN], &mut [u8], &mut Tag)> {
     let (head, rest) = envelope.split_first_chunk_mut()?;
     let (payload, tag) = rest.split_last_chunk_mut()?;
     (payload.len() <= MAX_PAYLOAD).then_some((head, payload, tag))
+}
+
+/// In firmware, runs `work` in a stack frame of its own, which is gone before a key is derived.
+#[cfg_attr(not(feature = "alloc"), inline(never))]
+pub fn apart<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }

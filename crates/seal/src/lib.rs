@@ -1,7 +1,8 @@
 //! sealmq's cryptography: suites, envelopes, receipts, signatures and key wraps. It composes
 //! library primitives as `docs/protocol.md` specifies, and touches no file, socket or clock.
 //!
-//! Without the `alloc` feature only [`device`] and [`suite`] remain, and they use no heap.
+//! Without the `alloc` feature only [`device`] and [`suite`] remain, and they use no heap. Then
+//! each suite but Ascon is a feature too.
 
 #![no_std]
 #![forbid(unsafe_code)]

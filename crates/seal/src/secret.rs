@@ -1,14 +1,20 @@
 //! The 32 bytes behind every key, and the two things done with them: deriving and authenticating.
 
+#[cfg(any(test, not(feature = "alloc")))]
+mod lean;
+#[cfg(feature = "alloc")]
+mod library;
+
 use core::fmt;
 
-use hkdf::Hkdf;
-use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
 use subtle::ConstantTimeEq;
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
+#[cfg(not(feature = "alloc"))]
+use self::lean as hashing;
+#[cfg(feature = "alloc")]
+use self::library as hashing;
 use crate::Random;
 
 /// Opens every derivation's and every signature's input.
@@ -36,11 +42,7 @@ impl Secret {
 
     /// HKDF-Expand. Of `fixed` and `last`, only `last` may vary in length for a given purpose.
     pub(crate) fn expand(&self, purpose: &str, fixed: &[u8], last: &[u8], out: &mut [u8]) {
-        let info = [DOMAIN, purpose.as_bytes(), &[0], fixed, last];
-        Hkdf::<Sha256>::from_prk(&self.0)
-            .expect("a secret is as long as the hash")
-            .expand_multi_info(&info, out)
-            .expect("keys are far shorter than HKDF's limit");
+        hashing::expand(&self.0, &[DOMAIN, purpose.as_bytes(), &[0], fixed, last], out);
     }
 
     pub(crate) fn derive(&self, purpose: &str, fixed: &[u8], last: &[u8]) -> Self {
@@ -51,12 +53,12 @@ impl Secret {
 
     /// The first `N` bytes of HMAC-SHA-256 over `parts` joined.
     pub(crate) fn tag<const N: usize>(&self, parts: &[&[u8]]) -> [u8; N] {
-        let mut mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes any key length");
-        parts.iter().for_each(|part| mac.update(part));
-        let full = mac.finalize().into_bytes();
-        core::array::from_fn(|index| full[index])
+        let mut tag = [0; N];
+        hashing::mac(&self.0, parts, &mut tag);
+        tag
     }
 
+    #[inline(always)] // A frame of its own would be on firmware's deepest path.
     pub(crate) fn verifies<const N: usize>(&self, parts: &[&[u8]], tag: &[u8; N]) -> bool {
         self.tag::<N>(parts).ct_eq(tag).into()
     }

@@ -5,11 +5,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sealmq_seal::batch::{Batch, Verifier};
 use sealmq_seal::channel::{self, ChannelKey};
-use sealmq_seal::device::{self, DeviceSecret, Sealer};
+use sealmq_seal::device::{self, DeviceSecret, Sealer, StoredState};
 use sealmq_seal::sign::{SigningKey, VerifyingKey};
 use sealmq_seal::wrap::{self, Expected, WrappingKey};
 use sealmq_seal::{Random, Secret};
 use sealmq_wire::envelope::{ChannelEnvelope, ChannelHeader, DeviceHeader, Flags, Origin};
+use sealmq_wire::login_token::LoginToken;
 use sealmq_wire::message::{Purpose, WrapLabel};
 use sealmq_wire::receipt::Receipt;
 use sealmq_wire::{MAX_PAYLOAD, Refusal, Suite};
@@ -272,7 +273,13 @@ fn the_vector_files_are_current() {
     channel.extend(cases(long, open, "the shortest long leaf").into_iter().take(1));
     let receipt = Receipt { stream: [3; 12], first: 0, last: 63, refusal: None };
     let tag = device_secret().stream_key(&receipt.stream, TOPIC).receipt_tag(&receipt);
+    let mut state = [0; StoredState::LEN];
+    StoredState { secret: device_secret(), starts: 0 }.write(&mut state);
+    let token = LoginToken { device: 7, epoch: 1, count: 1 << 32 | 1 };
+    let password = [&token.to_bytes()[..], &device_secret().login_tag(&token, "ward1")].concat();
     let device = json!({
+        "stored_state": hex::encode(state),
+        "first_login": { "node": "ward1", "password": hex::encode(password) },
         "secret": hex::encode([1; 32]),
         "next_preshared_secret": hex::encode(device_secret().ratchet().unwrap().secret.expose()),
         "receipt": { "device": 7, "epoch": 1, "topic": TOPIC, "bytes": hex::encode([&receipt.to_bytes()[..], &tag].concat()) },

@@ -49,15 +49,16 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Joins `parts`, whose lengths must add up to `N`.
+/// Joins `parts`, whose lengths must add up to `N`. It cannot panic, which firmware relies on.
 #[inline]
 pub(crate) fn join<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
     let mut out = [0; N];
-    let mut at = 0;
+    debug_assert_eq!(parts.iter().map(|part| part.len()).sum::<usize>(), N);
+    let mut rest = &mut out[..];
     for part in parts {
-        out[at..at + part.len()].copy_from_slice(part);
-        at += part.len();
+        if let Some(place) = rest.split_off_mut(..part.len()) {
+            place.copy_from_slice(part);
+        }
     }
-    debug_assert_eq!(at, N);
     out
 }

@@ -13,6 +13,7 @@ extern crate alloc;
 pub mod envelope;
 pub mod heartbeat;
 pub mod hello;
+pub mod login_token;
 pub mod receipt;
 pub mod topic;
 
