@@ -45,6 +45,9 @@ pub struct Pub {
     /// Keep the message as the topic's retained value
     #[arg(short, long)]
     retain: bool,
+    /// Send it as an alarm, ahead of any backlog
+    #[arg(long)]
+    urgent: bool,
 }
 
 /// The flags of a command that publishes.
@@ -80,8 +83,11 @@ impl Pub {
             _ if self.stdin => read_payload(io::stdin())?,
             _ => Vec::new(),
         };
-        let mut outlet =
-            self.sender.open(Delivery { retain: self.retain, best_effort: self.qos == 0 })?;
+        let mut outlet = self.sender.open(Delivery {
+            retain: self.retain,
+            best_effort: self.qos == 0,
+            urgent: self.urgent,
+        })?;
         let sent = if self.lines { publish_lines(&mut outlet) } else { outlet.send([&*payload]) };
         // Whatever was taken before a bad line is still seen through.
         let finished = outlet.finish();

@@ -60,6 +60,12 @@ pub struct Sub {
     /// Do not use the node's plain listener
     #[arg(long)]
     tls_only: bool,
+    /// Also report gateways' security events
+    #[arg(long)]
+    security: bool,
+    /// Take only the K-th of N shares of the devices, as in 1/3
+    #[arg(long, value_name = "K/N", value_parser = share)]
+    share: Option<(u32, u32)>,
 }
 
 #[derive(Serialize)]
@@ -76,6 +82,7 @@ struct Line<'a> {
     late: bool,
     retain: bool,
     attested: bool,
+    urgent: bool,
     #[serde(flatten)]
     content: Content<'a>,
 }
@@ -103,6 +110,9 @@ impl Sub {
             attested: self.attested,
             best_effort: self.qos == 0,
             lane: !self.tls_only,
+            security: self.security,
+            share: self.share,
+            lock: None,
         };
         let mut reader = Reader::open_with(&self.identity.identity, &self.topic, options)?;
         let interrupted = shared::interrupted()?;
@@ -187,6 +197,11 @@ impl Sub {
     }
 }
 
+fn share(text: &str) -> Result<(u32, u32), &'static str> {
+    let numbers = text.split_once('/').and_then(|(k, n)| k.parse().ok().zip(n.parse().ok()));
+    numbers.ok_or("give this reader's number and the number of readers, as in 1/3")
+}
+
 /// Names the file by the message's identity, so that a message that comes again replaces itself.
 fn save(folder: &Folder, message: &Message) -> Result<String> {
     let name = format!(
@@ -215,6 +230,7 @@ fn line(message: &Message, file: Option<String>) -> Line<'_> {
         late: message.late,
         retain: message.retain,
         attested: message.attested,
+        urgent: message.urgent,
         content: match (file, str::from_utf8(&message.payload)) {
             (Some(file), _) => Content::File(file),
             (None, Ok(text)) => Content::Payload(text),

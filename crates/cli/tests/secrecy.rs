@@ -7,11 +7,10 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
 
-use common::proxy::Proxy;
 use common::*;
 use sealmq_client::DeviceOptions;
+use sealmq_lab::proxy::{Crossing, Fate, Proxy, Way};
 use sealmq_mqtt::{Frame, Packet, Publish, Reason, Version};
 use sealmq_seal::OsRandom;
 use sealmq_seal::channel::ChannelKey;
@@ -107,19 +106,10 @@ fn no_payload_or_key_is_on_a_link_in_a_broker_s_files_or_in_its_memory() {
     let (mut rig, device, reader) = site_with(cloud, ward);
     let here = &rig.folder.path().to_owned();
     let taps = [rig.ward.port, ward_plain, rig.cloud.port, cloud_plain]
-        .map(|port| Proxy::start(port, None));
+        .map(|port| Proxy::start(port).unwrap());
+    taps.iter().for_each(Proxy::record);
     let [ward_tls, ward_plain, cloud_tls, lane] = &taps;
-    rig.ward.stop().unwrap();
-    let settings = fs::read_to_string(here.join("ward1/sealmq.toml")).unwrap();
-    fs::write(
-        here.join("ward1/sealmq.toml"),
-        settings.replace(
-            "[uplink]",
-            &format!("[uplink]\nhost = '127.0.0.1'\nport = {}", cloud_tls.port),
-        ),
-    )
-    .unwrap();
-    rig.ward.up().unwrap();
+    rig.ward.reroute_uplink(cloud_tls.port).unwrap();
 
     let mut sub = subscribe(
         here,
@@ -130,7 +120,7 @@ fn no_payload_or_key_is_on_a_link_in_a_broker_s_files_or_in_its_memory() {
     );
     let mut origins = Vec::new();
     for plain_port in [None, Some(ward_plain.port)] {
-        let address = Address { port: Some(ward_tls.port), plain_port, host: None };
+        let address = Address { port: Some(ward_tls.port), plain_port, ..Address::default() };
         let device =
             Device::open_with(&device, DeviceOptions { address, ..Default::default() }).unwrap();
         origins.extend(device.publish_all([(TOPIC, READING); 50], Default::default()).unwrap());
@@ -154,7 +144,7 @@ fn no_payload_or_key_is_on_a_link_in_a_broker_s_files_or_in_its_memory() {
                 .chain([stream]),
         );
     }
-    let on_lane = lane.captured[1].lock().unwrap().clone();
+    let on_lane = lane.recorded(Way::Down);
     assert_eq!(publishes(&on_lane).len(), 100);
     for publish in publishes(&on_lane) {
         // The derived key must be the real one, or not finding it would prove nothing.
@@ -201,7 +191,7 @@ fn no_payload_or_key_is_on_a_link_in_a_broker_s_files_or_in_its_memory() {
     for tap in [ward_plain, lane] {
         let (mut replay, mut answer) =
             (TcpStream::connect(("127.0.0.1", tap.port)).unwrap(), Vec::new());
-        let login = tap.captured[0].lock().unwrap().clone();
+        let login = tap.recorded(Way::Up);
         replay.write_all(&login).unwrap();
         drop(replay.read_to_end(&mut answer));
         let mut rest = &answer[..];
@@ -269,17 +259,15 @@ fn five_readings_past(
     send(&device, b"0");
     next(&mut spying);
     let (key, mut count) = (*channel_keys(&rig.ward, &identity(&spy)).last().unwrap(), 0);
-    let on_packet = move |packet: &[u8]| {
-        let Some(publish) = publishes(packet).pop() else { return packet.to_vec() };
+    let lane = Proxy::start(plain).unwrap();
+    lane.rule(move |crossing: &Crossing<'_>| {
+        let Some(publish) = crossing.reading().and(crossing.publish()) else { return Fate::Pass };
         let mut out = Vec::new();
         count += 1;
         tamper(count, publish, &key, &mut out);
-        out
-    };
-    let address = Address {
-        plain_port: Some(Proxy::start(plain, Some(Arc::new(Mutex::new(on_packet)))).port),
-        ..Address::default()
-    };
+        Fate::Replace(out)
+    });
+    let address = Address { plain_port: Some(lane.port), ..Address::default() };
     let mut reader =
         Reader::open_with(reader, &["#"], ReaderOptions { address, ..Default::default() }).unwrap();
     (b'1'..=b'5').for_each(|reading| send(&device, &[reading]));

@@ -8,10 +8,8 @@ use std::time::Duration;
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Registry, Token};
 use sealmq_mqtt::rustls::ClientConfig;
-use sealmq_mqtt::{
-    Buffer, Flow, Frame, KeepAlive, Link, Notice, Packet, Pulse, Reason, Scratch, Version,
-};
-use sealmq_seal::enrol::{CertificateKey, Home};
+use sealmq_mqtt::{Buffer, Flow, Frame, KeepAlive, Link, Notice, Packet, Pulse, Scratch, Version};
+use sealmq_seal::enrol::CertificateKey;
 use sealmq_wire::envelope::MAX_ENVELOPE;
 
 use crate::Error;
@@ -24,28 +22,19 @@ pub(crate) const WAKER: Token = Token(2);
 pub(crate) const KEEP_ALIVE_SECONDS: u16 = 60;
 
 const PING_AFTER: Duration = Duration::from_secs(10);
+/// With a standby: a ping after this long, and as long for its answer.
+const HASTY_PING: Duration = Duration::from_secs(2);
 const MAX_PACKET: usize = MAX_ENVELOPE + (1 << 17);
 /// Emptied buffers keep no more room than this, so that one image does not pin 16 MB for good.
 const KEPT_BUFFER: usize = 4 << 20;
 
-/// Where to connect, if not where the identity says. The node must still prove that it is the
-/// identity's own.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Address {
-    /// Another host name or IP address.
-    pub host: Option<String>,
-    /// Another TLS port.
-    pub port: Option<u16>,
-    /// The plain listener's port. A device given this connects there in place of TLS; a reader uses
-    /// it in place of the port that the node announces.
-    pub plain_port: Option<u16>,
-}
-
+#[derive(Clone)]
 pub(crate) struct Target {
-    host: String,
-    port: u16,
+    pub host: String,
+    pub port: u16,
     /// The configuration, and the name that the certificate must have.
-    tls: Option<(Arc<ClientConfig>, String)>,
+    pub tls: Option<(Arc<ClientConfig>, String)>,
+    pub version: Version,
 }
 
 pub(crate) struct Connection {
@@ -57,6 +46,9 @@ pub(crate) struct Connection {
     readable: bool,
     blocked: bool,
     keep_alive: KeepAlive,
+    /// Whether there is somewhere else to go.
+    hasty: bool,
+    version: Version,
 }
 
 pub(crate) struct Network {
@@ -68,7 +60,7 @@ pub(crate) struct Network {
 /// The waits between attempts: 25 ms, doubling to 1 s, less up to half so that a fleet spreads out.
 #[derive(Default)]
 pub(crate) struct Backoff {
-    failures: u32,
+    pub failures: u32,
 }
 
 pub(crate) fn tls(
@@ -80,35 +72,9 @@ pub(crate) fn tls(
         .map_err(|_| Error::Corrupt("certificate", sealmq_wire::FormatError::Malformed))
 }
 
-/// Turns a broker's refusal of `name`'s connection into an error.
-pub(crate) fn check(name: &str, packet: &Packet<'_>) -> Result<(), Error> {
-    let ended = |reason| Error::Connection(format!("the broker ended the connection: {reason}"));
-    match packet {
-        Packet::ConnAck(ack) if ack.reason == Reason::NOT_AUTHORIZED => {
-            Err(Error::NotAccepted(name.into()))
-        }
-        Packet::ConnAck(ack) if ack.reason.is_error() => Err(ended(ack.reason)),
-        // Even "not authorized" may mean only that rights have changed; the next attempt tells.
-        Packet::Disconnect(notice) => Err(ended(notice.reason)),
-        _ => Ok(()),
-    }
-}
-
-impl Address {
-    /// The node's address, for an error message.
-    pub(crate) fn describe(&self, home: &Home) -> String {
-        format!("{}:{}", self.host.as_ref().unwrap_or(&home.host), self.port.unwrap_or(home.port))
-    }
-}
-
 impl Target {
-    pub fn new(home: &Home, address: &Address, tls: Option<Arc<ClientConfig>>) -> Self {
-        let port = if tls.is_some() { address.port } else { address.plain_port };
-        Self {
-            host: address.host.clone().unwrap_or_else(|| home.host.clone()),
-            port: port.unwrap_or(home.port),
-            tls: tls.map(|config| (config, home.host.clone())),
-        }
+    pub fn new(host: &str, port: u16, tls: Option<(Arc<ClientConfig>, String)>) -> Self {
+        Self { host: host.into(), port, tls, version: Version::V5 }
     }
 }
 
@@ -118,11 +84,11 @@ impl Connection {
         registry: &Registry,
         token: Token,
         target: &Target,
-        backoff: &Backoff,
+        attempt: u32,
     ) -> Result<Self, Error> {
         let open = || {
             let addresses = (&*target.host, target.port).to_socket_addrs()?;
-            let address = addresses.as_slice().iter().cycle().nth(backoff.failures as usize % 64);
+            let address = addresses.as_slice().iter().cycle().nth(attempt as usize % 64);
             let stream = TcpStream::connect(*address.ok_or(io::ErrorKind::AddrNotAvailable)?)?;
             let mut link = match &target.tls {
                 Some((config, name)) => Link::client(stream, config.clone(), name)?,
@@ -139,6 +105,8 @@ impl Connection {
             readable: false,
             blocked: false,
             keep_alive: KeepAlive::new(Now::read().steady, PING_AFTER, PING_AFTER),
+            hasty: false,
+            version: target.version,
         })
     }
 
@@ -158,7 +126,16 @@ impl Connection {
             self.keep_alive.heard(now.steady);
         }
         while let Some(frame) = Frame::parse(self.incoming.as_slice(), MAX_PACKET)? {
-            handle(Packet::decode(frame, Version::V5)?, &mut self.out)?;
+            let packet = Packet::decode(frame, self.version)?;
+            if let Packet::ConnAck(ack) = &packet
+                && let Some(seconds @ 1..) = ack.properties.server_keep_alive()
+                && Duration::from_secs(seconds.into()) < PING_AFTER
+            {
+                let interval = HASTY_PING.min(Duration::from_secs(seconds.into()));
+                (self.keep_alive, self.hasty) =
+                    (KeepAlive::new(now.steady, interval, HASTY_PING), true);
+            }
+            handle(packet, &mut self.out)?;
             self.incoming.consume(frame.size);
         }
         self.incoming.release(KEPT_BUFFER);
@@ -189,11 +166,39 @@ impl Connection {
         Ok(())
     }
 
-    /// Pings an idle broker, and gives up on a silent one.
-    pub fn pulse(&mut self, now: Now) -> Result<(), Error> {
+    /// Sends and receives until `handle` gives something.
+    pub fn converse<T>(
+        &mut self,
+        network: &mut Network,
+        deadline: Duration,
+        mut handle: impl FnMut(Packet<'_>, &mut Vec<u8>) -> Result<Option<T>, Error>,
+    ) -> Result<T, Error> {
+        let mut outcome = None;
+        while Now::read().steady < deadline {
+            self.send(&mut network.scratch, Now::read())?;
+            network.wait(deadline, [Some(self), None])?;
+            let received = self.receive(&mut network.scratch, Now::read(), |packet, out| {
+                if outcome.is_none() {
+                    outcome = handle(packet, out)?;
+                }
+                Ok(())
+            });
+            match outcome.take() {
+                Some(outcome) => return Ok(outcome),
+                None => received?,
+            }
+        }
+        Err(Error::connection("the node did not answer"))
+    }
+
+    /// Pings an idle broker, and gives up on a silent one: sooner if it `has_standby`.
+    pub fn pulse(&mut self, now: Now, has_standby: bool) -> Result<(), Error> {
+        if has_standby && !std::mem::replace(&mut self.hasty, true) {
+            self.keep_alive = KeepAlive::new(now.steady, HASTY_PING, HASTY_PING);
+        }
         match self.keep_alive.poll(now.steady) {
             Pulse::Fine => Ok(()),
-            Pulse::Ping => Ok(Packet::PingReq.encode(Version::V5, &mut self.out)?),
+            Pulse::Ping => Ok(Packet::PingReq.encode(self.version, &mut self.out)?),
             Pulse::Silent => Err(Error::connection("the broker has gone silent")),
         }
     }
@@ -215,14 +220,8 @@ impl Connection {
     /// the connection, and the broker could lose what it had yet to read.
     pub fn close(mut self, network: &mut Network) {
         let deadline = Now::read().steady + Duration::from_secs(1);
-        let mut result = Packet::Disconnect(Notice::default())
-            .encode(Version::V5, &mut self.out)
-            .map_err(Error::from);
-        while result.is_ok() && Now::read().steady < deadline {
-            result = self
-                .send(&mut network.scratch, Now::read())
-                .and_then(|()| network.wait(deadline, [Some(&mut self), None]))
-                .and_then(|()| self.receive(&mut network.scratch, Now::read(), |_, _| Ok(())));
+        if Packet::Disconnect(Notice::default()).encode(self.version, &mut self.out).is_ok() {
+            drop(self.converse::<()>(network, deadline, |_, _| Ok(None)));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sealmq_mqtt::{Connect, Packet, Publish, QoS, Subscribe, SubscribeOptions, Version};
+use sealmq_mqtt::{Packet, Publish, QoS, Stock, Subscribe, SubscribeOptions};
 use sealmq_seal::device::DeviceSecret;
 use sealmq_seal::enrol::{Keyring, Membership, Token};
 use sealmq_seal::sign::VerifyingKey;
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Now;
 use crate::connection::{self, Backoff, Connection, Network, Target};
+use crate::route::Via;
 use crate::{Address, Credentials, Error};
 
 /// How long to wait for the vault's answer before connecting and asking again.
@@ -68,7 +69,12 @@ impl Enrolment {
     }
 
     /// Enrols over the network.
-    pub(crate) fn run(&self, address: &Address, patience: Duration) -> Result<Credentials, Error> {
+    pub(crate) fn run(
+        &self,
+        address: &Address,
+        stock: Option<&Stock>,
+        patience: Duration,
+    ) -> Result<Credentials, Error> {
         let (Membership { name, home, .. }, start) = (&self.token.membership, Now::read());
         if start.wall >= self.token.expires {
             return Err(Error::TokenSpent(name.clone()));
@@ -78,10 +84,11 @@ impl Enrolment {
             &self.token.certificate,
             &self.token.secret.tls_key(),
         )?;
-        let target = Target::new(home, address, Some(tls));
         let (mut network, mut backoff) = (Network::new()?, Backoff::default());
         loop {
-            let cause = match self.attempt(&mut network, &target, &backoff) {
+            let (target, via) =
+                address.first(home, stock, Some(tls.clone()), backoff.failures as usize)?;
+            let cause = match self.attempt(&mut network, &target, &via, backoff.failures) {
                 Err(Error::Connection(cause)) => cause,
                 Err(Error::NotAccepted(name) | Error::Enrolment(name, Refusal::Stale)) => {
                     return Err(Error::TokenSpent(name));
@@ -90,7 +97,7 @@ impl Enrolment {
             };
             let wait = backoff.next_wait();
             if Now::read().steady + wait - start.steady > patience {
-                return Err(Error::Unreachable { address: address.describe(home), cause });
+                return Err(Error::Unreachable { address: address.describe(home, stock), cause });
             }
             std::thread::sleep(wait);
         }
@@ -100,36 +107,31 @@ impl Enrolment {
         &self,
         network: &mut Network,
         target: &Target,
-        backoff: &Backoff,
+        via: &Via,
+        attempt: u32,
     ) -> Result<Credentials, Error> {
         let Membership { name, home, .. } = &self.token.membership;
         let mut connection =
-            Connection::open(network.registry(), connection::MAIN, target, backoff)?;
+            Connection::open(network.registry(), connection::MAIN, target, attempt)?;
         let (inbox, (topic, request)) =
             (control::inbox(&home.name, name, subject::WELCOME), self.request());
-        Connect::new(Version::V5, "").encode(&mut connection.out)?;
+        let client_id = via.client_id(name, &format!("enrol-{:08x}", fastrand::u32(..)));
+        via.connect(if via.stock.is_some() { &client_id } else { "" })
+            .encode(&mut connection.out)?;
         let filters = vec![(&*inbox, SubscribeOptions::new(QoS::AtMostOnce))];
         Subscribe { id: 1, filters, properties: Default::default() }
-            .encode(Version::V5, &mut connection.out)?;
-        Publish::new(&topic, &request).encode(Version::V5, &mut connection.out)?;
-        let (deadline, mut answer) = (Now::read().steady + ANSWER_WAIT, None);
-        while Now::read().steady < deadline {
-            connection.send(&mut network.scratch, Now::read())?;
-            network.wait(deadline, [Some(&mut connection), None])?;
-            let received = connection.receive(&mut network.scratch, Now::read(), |packet, _| {
-                if let Packet::Publish(publish) = packet {
-                    answer = Some(self.finish(publish.payload, Now::read().wall));
-                }
-                connection::check(name, &packet)
-            });
-            match answer {
-                Some(answer) => {
-                    return answer.map_err(|refusal| Error::Enrolment(name.clone(), refusal));
-                }
-                None => received?,
+            .encode(via.version(), &mut connection.out)?;
+        connection.converse(network, Now::read().steady + ANSWER_WAIT, |packet, out| match packet {
+            // On a cluster, an earlier request could be answered before the subscription holds.
+            Packet::SubAck(_) => {
+                Ok(Publish::new(&topic, &request).encode(via.version(), out).map(|()| None)?)
             }
-        }
-        Err(Error::connection("the node's vault did not answer"))
+            Packet::Publish(publish) => match self.finish(publish.payload, Now::read().wall) {
+                Ok(credentials) => Ok(Some(credentials)),
+                Err(refusal) => Err(Error::Enrolment(name.clone(), refusal)),
+            },
+            other => via.check(name, &other).map(|()| None),
+        })
     }
 
     fn wrapping(&self) -> WrappingKey {

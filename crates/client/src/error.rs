@@ -20,6 +20,10 @@ pub enum Error {
         "the identity's {0} cannot be read: {1}\nhint: restore the folder, or revoke the identity and add it again"
     )]
     Corrupt(&'static str, FormatError),
+    #[error(
+        "the identity is locked with another key\nhint: it belongs to the program that locked it, such as the monitor; add another reader"
+    )]
+    Locked,
     #[error("{name} is a {is}, and this needs a {needs}\nhint: add one with `sealmq {needs} add`")]
     WrongRole { name: String, is: Role, needs: Role },
     #[error(
@@ -36,6 +40,18 @@ pub enum Error {
         "cannot reach the node at {address}: {cause}\nhint: check that `sealmq up` is running there"
     )]
     Unreachable { address: String, cause: String },
+    #[error(
+        "the stock broker cannot be used: {0}\nhint: check the user name, password, certificate and MQTT version that this identity has for it"
+    )]
+    Stock(String),
+    #[error(
+        "a message needs a packet of {size} bytes, and the broker takes at most {limit}\nhint: send it in parts, or raise the broker's limit"
+    )]
+    TooLargeForBroker { size: usize, limit: usize },
+    #[error(
+        "share {0} of {1} does not exist\nhint: number the readers from 1, as in 1/3, 2/3 and 3/3"
+    )]
+    Share(u32, u32),
     #[error("{0}")]
     Connection(String),
     #[error("`{}` cannot be used: {}", .0.escape_debug(), .1)]

@@ -1,19 +1,22 @@
 //! The identity folder's keys: a token at first, and credentials once it has enrolled.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use sealmq_mqtt::Stock;
 use sealmq_mqtt::rustls::ClientConfig;
 use sealmq_seal::device::DeviceSecret;
 use sealmq_seal::enrol::{Keyring, Membership, Token};
-use sealmq_seal::{OsRandom, sign};
+use sealmq_seal::{OsRandom, Secret, rest, sign};
 use sealmq_store::{Disk, Folder, read_whole, replace_whole};
 use sealmq_wire::access::Role;
-use sealmq_wire::message::{Ask, Card, Request, Signed};
+use sealmq_wire::message::{Ask, Card, Request, Roster, Signed, Standby, Statement};
 use sealmq_wire::policy::{Policy, View};
 use sealmq_wire::{FormatError, Refusal, control, topic, versioned};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -21,11 +24,19 @@ use crate::enrol::Enrolment;
 use crate::{Address, Error, connection};
 
 const FILE: &str = "identity";
+/// Opens a file that is encrypted, in place of the version that opens one that is not.
+const LOCKED: u8 = 0x1c;
+const ROSTER: &str = "roster";
+const STOCK: &str = "broker";
 
 /// An enrolled identity, and the place where changes to it are kept.
 #[derive(Clone)]
 pub struct Identity {
     credentials: Credentials,
+    roster: Roster,
+    stock: Option<Stock>,
+    /// The key under which the credentials are stored, if any.
+    key: Option<Secret>,
     disk: Arc<dyn Disk>,
     /// The real folder, which other processes may be using too.
     folder: Option<PathBuf>,
@@ -77,30 +88,62 @@ impl Identity {
         folder.join(FILE).exists()
     }
 
+    /// Has the identity in `folder`, enrolled or not, connect to a stock broker from now on.
+    pub fn set_stock(folder: &Path, stock: &Stock) -> Result<(), Error> {
+        Ok(replace_whole(&Folder::open(folder)?, STOCK, &Zeroizing::new(versioned::encode(stock)))?)
+    }
+
+    /// The stock broker that the identity in `folder` connects to, if any.
+    pub fn stock(folder: &Path) -> Result<Option<Stock>, Error> {
+        if Self::exists(folder) { load_beside(&Folder::open(folder)?, STOCK) } else { Ok(None) }
+    }
+
     /// Opens a folder. If it has yet to enrol, this tries to reach its node for up to `patience`.
     pub fn open(folder: &Path, address: &Address, patience: Duration) -> Result<Self, Error> {
+        Self::open_locked(folder, address, patience, None)
+    }
+
+    /// Like [`open`](Self::open). With a `key`, the folder's keys are encrypted under it from their
+    /// next change on, and it then opens only with that key.
+    pub fn open_locked(
+        folder: &Path,
+        address: &Address,
+        patience: Duration,
+        key: Option<Secret>,
+    ) -> Result<Self, Error> {
         if !folder.join(FILE).try_exists().unwrap_or(folder.is_dir()) {
             return Err(Error::NoIdentity(folder.into()));
         }
         let (disk, _lock) = (Folder::open(folder)?, lock(folder)?);
-        let mut stored = load(&disk)?;
+        let (mut stored, stock) = (load(&disk, key.as_ref())?, load_beside(&disk, STOCK)?);
         let credentials = loop {
             stored = match stored {
                 Stored::Invited(token) => Stored::Enrolling(Enrolment::new(token, &mut OsRandom)),
-                Stored::Enrolling(enrolment) => Stored::Enrolled(enrolment.run(address, patience)?),
+                Stored::Enrolling(enrolment) => {
+                    Stored::Enrolled(enrolment.run(address, stock.as_ref(), patience)?)
+                }
                 Stored::Enrolled(credentials) => break credentials,
             };
-            save(&disk, &stored)?;
+            save(&disk, &stored, key.as_ref())?;
         };
-        Ok(Self { credentials, folder: Some(disk.path().into()), disk: Arc::new(disk) })
+        let (roster, folder) =
+            (load_beside(&disk, ROSTER)?.unwrap_or_default(), Some(disk.path().into()));
+        Ok(Self { credentials, roster, stock, key, folder, disk: Arc::new(disk) })
     }
 
     /// The identity kept on `disk`, which starts as `initial` if the disk has none.
     pub fn on_disk(disk: Arc<dyn Disk>, initial: Credentials) -> Result<Self, Error> {
         if read_whole(&*disk, FILE)?.is_none() {
-            save(&*disk, &Stored::Enrolled(initial.clone()))?;
+            save(&*disk, &Stored::Enrolled(initial.clone()), None)?;
         }
-        let mut identity = Self { credentials: initial, disk, folder: None };
+        let mut identity = Self {
+            credentials: initial,
+            roster: Roster::default(),
+            stock: None,
+            key: None,
+            disk,
+            folder: None,
+        };
         identity.reload()?;
         Ok(identity)
     }
@@ -117,8 +160,30 @@ impl Identity {
 
     /// A TLS configuration that presents its certificate and accepts only its node's.
     pub fn tls(&self) -> Result<Arc<ClientConfig>, Error> {
+        self.tls_trusting(&self.credentials.card.cas)
+    }
+
+    /// The gateways that stand in for its home, in order of preference.
+    pub fn standbys(&self) -> &[Standby] {
+        &self.roster.standbys
+    }
+
+    pub(crate) fn stock_broker(&self) -> Option<&Stock> {
+        self.stock.as_ref()
+    }
+
+    pub(crate) fn tls_trusting(&self, cas: &[Vec<u8>]) -> Result<Arc<ClientConfig>, Error> {
         let Credentials { keyring, card, .. } = &self.credentials;
-        connection::tls(&card.cas, &card.certificate, &keyring.tls())
+        connection::tls(cas, &card.certificate, &keyring.tls())
+    }
+
+    /// What differs between this folder and a copy of it, here or on a clone of this machine.
+    pub(crate) fn place(&self) -> [u8; 8] {
+        let folder = self.folder().and_then(|folder| folder.metadata().ok());
+        let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let digest =
+            sign::digest(&versioned::encode(&(boot, folder.map(|it| (it.dev(), it.ino())))));
+        std::array::from_fn(|index| digest[index])
     }
 
     pub(crate) fn folder(&self) -> Option<&Path> {
@@ -154,12 +219,8 @@ impl Identity {
 
     /// Keeps a card from its node if that is newer than the one it has.
     pub(crate) fn take_card(&mut self, bytes: &[u8]) -> Result<Result<(), Refusal>, Error> {
-        let membership = &self.credentials.membership;
-        let signed = versioned::decode::<Signed<Card>>(bytes).map_err(Refusal::from);
-        match signed
-            .and_then(|signed| sign::verify(&membership.site, &membership.home.signing, &signed))
-        {
-            Ok(card) if card.id != membership.id => Ok(Err(Refusal::Forbidden)),
+        match self.verify_from_home::<Card>(bytes) {
+            Ok(card) if card.id != self.credentials.membership.id => Ok(Err(Refusal::Forbidden)),
             Ok(card) if card.issued <= self.credentials.card.issued => Ok(Ok(())),
             Ok(card) => self
                 .update(|it| {
@@ -172,12 +233,33 @@ impl Identity {
         }
     }
 
+    /// Keeps a roster from its node if that is newer than the one it has.
+    pub(crate) fn take_roster(&mut self, bytes: &[u8]) -> Result<Result<(), Refusal>, Error> {
+        let roster = match self.verify_from_home::<Roster>(bytes) {
+            Ok(roster) if roster.issued > self.roster.issued => roster,
+            other => return Ok(other.map(drop)),
+        };
+        let _lock = self.folder.as_deref().map(lock).transpose()?;
+        self.roster = load_beside(&*self.disk, ROSTER)?.unwrap_or_default();
+        if roster.issued > self.roster.issued {
+            replace_whole(&*self.disk, ROSTER, &versioned::encode(&roster))?;
+            self.roster = roster;
+        }
+        Ok(Ok(()))
+    }
+
+    fn verify_from_home<T: Statement>(&self, bytes: &[u8]) -> Result<T, Refusal> {
+        let membership = &self.credentials.membership;
+        sign::verify(&membership.site, &membership.home.signing, &versioned::decode(bytes)?)
+    }
+
     /// Takes in what other processes have stored.
     pub(crate) fn reload(&mut self) -> Result<(), Error> {
-        let Stored::Enrolled(credentials) = load(&*self.disk)? else {
+        let Stored::Enrolled(credentials) = load(&*self.disk, self.key.as_ref())? else {
             return Err(Error::Corrupt("keys", FormatError::Malformed));
         };
         self.credentials = credentials;
+        self.roster = load_beside(&*self.disk, ROSTER)?.unwrap_or_default();
         Ok(())
     }
 
@@ -187,7 +269,7 @@ impl Identity {
         self.reload()?;
         let mut changed = self.credentials.clone();
         change(&mut changed);
-        save(&*self.disk, &Stored::Enrolled(changed.clone()))?;
+        save(&*self.disk, &Stored::Enrolled(changed.clone()), self.key.as_ref())?;
         self.credentials = changed;
         Ok(())
     }
@@ -214,14 +296,31 @@ fn create(folder: &Path, stored: &Stored) -> Result<(), Error> {
     if Identity::exists(folder) {
         return Err(Error::IdentityExists(folder.into()));
     }
-    save(&disk, stored)
+    save(&disk, stored, None)
 }
 
-fn load(disk: &dyn Disk) -> Result<Stored, Error> {
-    let bytes = Zeroizing::new(read_whole(disk, FILE)?.unwrap_or_default());
+fn load(disk: &dyn Disk, key: Option<&Secret>) -> Result<Stored, Error> {
+    let mut bytes = Zeroizing::new(read_whole(disk, FILE)?.unwrap_or_default());
+    if let [LOCKED, sealed @ ..] = &bytes[..] {
+        bytes = key.and_then(|key| rest::open(key, FILE, sealed).ok()).ok_or(Error::Locked)?;
+    }
     versioned::decode(&bytes).map_err(|error| Error::Corrupt("keys", error))
 }
 
-fn save(disk: &dyn Disk, stored: &Stored) -> Result<(), Error> {
-    Ok(replace_whole(disk, FILE, &Zeroizing::new(versioned::encode(stored)))?)
+fn load_beside<T: DeserializeOwned>(
+    disk: &dyn Disk,
+    name: &'static str,
+) -> Result<Option<T>, Error> {
+    let bytes = read_whole(disk, name)?.map(Zeroizing::new);
+    bytes
+        .map(|bytes| versioned::decode(&bytes).map_err(|error| Error::Corrupt(name, error)))
+        .transpose()
+}
+
+fn save(disk: &dyn Disk, stored: &Stored, key: Option<&Secret>) -> Result<(), Error> {
+    let mut bytes = Zeroizing::new(versioned::encode(stored));
+    if let Some(key) = key {
+        bytes = [&[LOCKED][..], &rest::seal(key, FILE, &bytes, &mut OsRandom)].concat().into();
+    }
+    Ok(replace_whole(disk, FILE, &bytes)?)
 }

@@ -41,12 +41,13 @@ mod enrol;
 mod error;
 mod identity;
 mod reader;
+mod route;
 
-pub use connection::Address;
 pub use device::{Calibration, Choice, Delivery, Device, DeviceOptions, DeviceStatus};
 pub use error::Error;
 pub use identity::{Credentials, Identity};
 pub use reader::{Event, Gap, Gateway, Message, Notice, Reader, ReaderCounters, ReaderOptions};
+pub use route::Address;
 pub use sealmq_mqtt::{Abilities, Stock};
 pub use sealmq_wire::bulletin::{GatewayStatus, Health, SecurityEvent, Threat};
 pub use sealmq_wire::envelope::Origin;
@@ -59,4 +60,5 @@ pub mod sans_io {
     pub use crate::device::DeviceSession;
     pub use crate::enrol::Enrolment;
     pub use crate::reader::{Lane, ReaderSession};
+    pub use crate::route::Via;
 }

@@ -6,5 +6,6 @@ pub mod brokers;
 pub mod fleet;
 pub mod measure;
 pub mod pipeline;
+pub mod proxy;
 pub mod rig;
 pub mod suites;

@@ -8,6 +8,7 @@ use alloc::vec::Vec;
 use sealmq_seal::Secret;
 use sealmq_seal::enrol::{Membership, Token};
 use sealmq_wire::access::Role;
+use sealmq_wire::bulletin::{GatewayStatus, Health, SecurityEvent, Threat};
 use sealmq_wire::message::Card;
 use sealmq_wire::policy::{Channel, MAX_NAME, PublicKeys};
 use sealmq_wire::{Micros, Refusal, Suite, topic};
@@ -40,6 +41,11 @@ pub enum Command {
     List(Option<String>),
     /// Describes the vault.
     Status,
+    /// Makes these gateways stand in for one another, in this order. One alone leaves its group.
+    /// Only the authority can.
+    SetFailover(Vec<String>),
+    /// Replaces the settings, until the vault next starts.
+    Reload(Box<crate::Settings>),
 }
 
 /// An identity to add.
@@ -145,12 +151,36 @@ pub struct Status {
     pub counters: Counters,
     /// What needs an operator's attention.
     pub alarms: Vec<String>,
+    /// This node, and then each gateway below it that has been heard or is down.
+    pub gateways: Vec<GatewayInfo>,
+    /// How many devices it has heard from in the last 20 seconds.
+    pub devices_heard: u64,
+    /// The other gateways of its failover group.
+    pub failover: Vec<String>,
+    /// How many secrets those gateways have yet to confirm, and one for each that has not been
+    /// heard. At 0, every device can fail over.
+    pub unshared: u64,
+    /// The ten certificates and tokens issued here that expire soonest, by their holder's name.
+    pub expiries: Vec<(String, Micros)>,
+    /// The latest security events, here and below, oldest first.
+    pub events: Vec<SecurityEvent>,
+}
+
+/// A gateway, as a node above it sees it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GatewayInfo {
+    /// Its name.
+    pub name: String,
+    /// What it last said of itself, or down once it has missed two intervals.
+    pub health: Health,
+    /// Its latest status.
+    pub last: Option<GatewayStatus>,
 }
 
 /// What a vault has done since it started.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
-    /// Messages resealed.
+    /// Readings resealed.
     pub resealed: u64,
     /// Batches signed.
     pub batches: u64,
@@ -158,6 +188,8 @@ pub struct Counters {
     pub wraps: u64,
     /// Messages refused, by reason.
     pub refused: BTreeMap<Refusal, u64>,
+    /// What may have been attacks, by kind.
+    pub threats: BTreeMap<Threat, u64>,
 }
 
 /// Why a command was not carried out.
@@ -210,6 +242,14 @@ pub enum Denied {
         "{0} would pass its share of the policy ({1} MB, and {2} readers); add these on another gateway"
     )]
     BranchFull(String, usize, usize),
+    #[error("{0} is a {1}; a failover group holds only gateways")]
+    NotGateway(String, Role),
+    #[error("name between 1 and {0} gateways, each once")]
+    GroupSize(usize),
+    #[error(
+        "{0} shares no topic with the others, so it could take none of their devices; add a gateway for the same topics"
+    )]
+    GroupTopics(String),
     #[error("the request is malformed")]
     Malformed,
     #[error("{1}")]

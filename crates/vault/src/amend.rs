@@ -84,6 +84,18 @@ impl<H: Host> Vault<H> {
         self.replace_directory(directory).map(Ok)
     }
 
+    /// Takes a policy that the authority has sent again, and that a newer may have overtaken.
+    pub(crate) fn adopt_newer(
+        &mut self,
+        signed: Signed<Policy>,
+    ) -> Result<Result<(), Refusal>, Fault> {
+        let held = self.directory.policy.version;
+        match versioned::decode::<Policy>(&signed.body) {
+            Ok(policy) if policy.version <= held => Ok(Ok(())),
+            _ => self.adopt(signed),
+        }
+    }
+
     /// Puts a changed directory into force on this node.
     pub(crate) fn replace_directory(&mut self, directory: Directory) -> Result<(), Fault> {
         let earlier = mem::replace(&mut self.directory, directory);
@@ -93,9 +105,10 @@ impl<H: Host> Vault<H> {
             self.rekey();
         }
         self.follow_rights(&earlier)?;
+        self.follow_group(Some(&earlier));
         self.forget_routes();
         self.send_tables();
-        Ok(())
+        self.tend_failover()
     }
 
     /// Notes an enrolment or revocation that is already in the directory, for the authority to sign.
@@ -169,7 +182,7 @@ impl<H: Host> Vault<H> {
         }
     }
 
-    fn to_authority(&self, request: &Request) -> (String, Vec<u8>) {
+    pub(crate) fn to_authority(&self, request: &Request) -> (String, Vec<u8>) {
         let topic = control::request(&self.directory.authority().name, &self.node.stored.name);
         (topic, versioned::encode(request))
     }

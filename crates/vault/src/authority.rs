@@ -1,11 +1,12 @@
 //! The authority's own work: signing the policy, and each reader's part of it.
 
 use alloc::collections::BTreeMap;
-use alloc::{string::String, vec, vec::Vec};
+use alloc::{string::String, vec::Vec};
 
 use sealmq_seal::sign;
 use sealmq_wire::access::Role;
 use sealmq_wire::control::{self, subject};
+use sealmq_wire::link::Output;
 use sealmq_wire::message::Signed;
 use sealmq_wire::policy::{Amendment, Member, Policy, View, ViewGateway, ViewSource};
 use sealmq_wire::{MAX_PAYLOAD, MemberId, Refusal, topic, versioned};
@@ -76,6 +77,18 @@ impl<H: Host> Vault<H> {
         self.policy.unsigned.clear();
         self.save_revocations();
         self.publish_policy();
+    }
+
+    /// Sends a reader its view, for a broker that retains nothing.
+    pub(crate) fn resend_view(&mut self, reader: &Member) {
+        let view = View {
+            version: self.directory.policy.version,
+            reader: reader.id,
+            ..view(&self.directory, &reader.topics)
+        };
+        let topic = &control::inbox(self.directory.home_name(reader), &reader.name, subject::VIEW);
+        Output::Reply { topic, payload: &versioned::encode(&self.node.sign(&view)) }
+            .put(&mut self.out);
     }
 
     /// The views go first, so a reader's broker knows of a device before that device can publish.
@@ -153,7 +166,7 @@ fn view(directory: &Directory, topics: &[String]) -> View {
                 name,
                 attested: member.role == Role::Client,
                 topics: [&member.topics[..], &member.former_topics].concat(),
-                gateways: vec![member.home],
+                gateways: directory.speakers(member),
             }),
             _ => {}
         }

@@ -2,20 +2,22 @@
 
 use alloc::boxed::Box;
 use alloc::string::{String, ToString};
-use alloc::{format, vec, vec::Vec};
+use alloc::{vec, vec::Vec};
 
 use hashbrown::HashSet;
 use sealmq_seal::{enrol, sign};
 use sealmq_wire::access::Role;
 use sealmq_wire::policy::{Amendment, Channel, Member};
-use sealmq_wire::{DAY, Micros, SECOND, Suite, versioned};
+use sealmq_wire::{Micros, SECOND, Suite, topic, versioned};
 
-use crate::admin::{Answer, Command, Denied, MemberInfo, NewMember, State, Status};
+use crate::admin::{Answer, Command, Denied, MemberInfo, NewMember, State};
 use crate::directory::Directory;
-use crate::{Fault, Host, Vault, authority};
+use crate::{Fault, Host, Settings, Vault, authority};
 
 /// While an administrator waits, the same proposal goes to the authority no more often than this.
 const PROPOSE_AGAIN: Micros = 30 * SECOND;
+/// The most gateways in a failover group.
+const MAX_GROUP: usize = 8;
 
 pub(crate) enum Failure {
     Denied(Denied),
@@ -42,6 +44,8 @@ impl<H: Host> Vault<H> {
             Command::Revoke(name) => self.revoke(&name),
             Command::Rotate(name) => self.rotate(name.as_deref()),
             Command::SetChannel(channel) => self.set_channel(channel),
+            Command::SetFailover(names) => self.set_failover(&names),
+            Command::Reload(settings) => Ok(self.reload(*settings)),
             Command::SetOutsideTls(tls) => {
                 self.settings.outside_tls = tls;
                 self.send_tables();
@@ -210,14 +214,10 @@ impl<H: Host> Vault<H> {
     }
 
     fn set_channel(&mut self, channel: Channel) -> Result<Answer, Failure> {
-        if !self.node.is_authority() {
-            return Err(Denied::NotAuthority(self.directory.authority().name.clone()).into());
-        }
+        let mut directory = self.settings_draft()?;
         Denied::check_filter(&channel.filter)?;
-        let mut directory = self.directory.clone();
         directory.policy.channels.retain(|other| other.filter != channel.filter);
         directory.policy.channels.insert(0, channel);
-        directory.policy.channels_set = self.now.max(directory.policy.channels_set + 1);
         self.propose(directory, Vec::new(), &[])?;
         Ok(Answer::Done)
     }
@@ -229,9 +229,8 @@ impl<H: Host> Vault<H> {
             members.first().ok_or_else(|| unknown(name))?;
         }
         let describe = |member: Member| {
-            let epoch = self.secrets_of(member.id)?.map(|secrets| secrets.newest().0.epoch);
+            let epoch = self.secrets_of(member.id)?.map(|secrets| secrets.released_epoch());
             let brief = self.locals.get(&member.id);
-            let token_expires = || brief?.invitation.as_ref().map(|(_, expires)| *expires);
             Ok(MemberInfo {
                 home: self.directory.home_name(&member).into(),
                 suites: member.suites.iter().map(Suite::to_string).collect(),
@@ -241,10 +240,7 @@ impl<H: Host> Vault<H> {
                     (false, None) => State::Invited,
                 },
                 epoch,
-                expires: brief
-                    .and_then(|brief| brief.card)
-                    .map(|(_, expires)| expires)
-                    .or_else(token_expires),
+                expires: brief.and_then(|brief| brief.expires()),
                 last_contact: brief.and_then(|brief| brief.last_contact),
                 name: member.name,
                 role: member.role,
@@ -254,53 +250,52 @@ impl<H: Host> Vault<H> {
         Ok(Answer::Members(members.into_iter().map(describe).collect::<Result<_, Fault>>()?))
     }
 
-    fn status(&self) -> Status {
-        let policy = &self.directory.policy;
-        let mut status = Status {
-            node: self.node.stored.name.clone(),
-            authority: self.directory.authority().name.clone(),
-            site: hex::encode(self.node.site()),
-            policy_version: policy.version,
-            lease_ends: policy.lease_ends,
-            channel_epoch: self.channel.current.number,
-            members: Default::default(),
-            unsigned_changes: self.policy.unsigned.len() as u64,
-            cached_secrets: self.secrets.len() as u64,
-            counters: self.counters.clone(),
-            alarms: self.alarms(),
-        };
-        for member in policy.members.iter().filter(|member| !member.revoked) {
-            *status.members.entry(member.role).or_default() += 1;
+    /// Makes these gateways a group. Earlier groups stay behind it, since readers must still accept
+    /// what a gateway resealed while it stood in.
+    fn set_failover(&mut self, names: &[String]) -> Result<Answer, Failure> {
+        let mut directory = self.settings_draft()?;
+        let gateways = names.iter().map(|name| match self.find(name)? {
+            member if member.role == Role::Gateway => Ok(member),
+            member => Err(Denied::NotGateway(member.name.clone(), member.role)),
+        });
+        let gateways = gateways.collect::<Result<Vec<_>, _>>()?;
+        let group: Vec<_> = gateways.iter().map(|gateway| gateway.id).collect();
+        if !(1..=MAX_GROUP).contains(&group.len())
+            || HashSet::<_>::from_iter(&group).len() < group.len()
+        {
+            return Err(Denied::GroupSize(MAX_GROUP).into());
         }
-        status
+        let is_apart = |one: &&&Member| {
+            let shares =
+                |it: &&Member| it.id != one.id && topic::any_overlap(&it.topics, &one.topics);
+            group.len() > 1 && !gateways.iter().any(shares)
+        };
+        if let Some(apart) = gateways.iter().find(is_apart) {
+            return Err(Denied::GroupTopics(apart.name.clone()).into());
+        }
+        directory.policy.failover.retain(|other| *other != group);
+        directory.policy.failover.insert(0, group);
+        self.propose(directory, Vec::new(), &[])?;
+        Ok(Answer::Done)
     }
 
-    /// What needs an operator's attention.
-    pub fn alarms(&self) -> Vec<String> {
-        let (policy, mut alarms) = (&self.directory.policy, Vec::new());
-        let authority = &self.directory.authority().name;
-        // The authority takes a policy's version from its clock, so that is when the lease began.
-        let half_gone = policy.version.midpoint(policy.lease_ends);
-        if self.now >= policy.lease_ends {
-            alarms.push(format!(
-                "the policy's lease has run out, because the authority ({authority}) has not been reached; \
-                 revocations made elsewhere are not in force here until the uplink is mended"
-            ));
-        } else if self.now >= half_gone {
-            alarms.push(format!("half of the policy's lease has gone without word from the authority ({authority}); check the uplink"));
+    /// A copy of the directory in which to change what only the authority may.
+    fn settings_draft(&self) -> Result<Directory, Denied> {
+        if !self.node.is_authority() {
+            return Err(Denied::NotAuthority(self.directory.authority().name.clone()));
         }
-        alarms.extend(self.settings.outside_tls.problem.clone());
-        let soon = self.now + (30 * DAY).min(self.settings.certificate_life / 12);
-        let expiring = self
-            .locals
-            .values()
-            .filter(|brief| brief.card.is_some_and(|(_, expires)| expires < soon));
-        if let count @ 1.. = expiring.count() {
-            alarms.push(format!(
-                "{count} certificates expire soon or have expired; `sealmq list` shows whose"
-            ));
-        }
-        alarms
+        let mut directory = self.directory.clone();
+        directory.policy.channels_set = self.now.max(directory.policy.channels_set + 1);
+        Ok(directory)
+    }
+
+    fn reload(&mut self, settings: Settings) -> Answer {
+        self.secrets.resize(settings.cached_keys);
+        self.streams.cache.resize(settings.cached_keys);
+        self.settings = settings;
+        self.node.renew_certificate(&self.settings, &mut self.records.host);
+        self.send_tables();
+        Answer::Done
     }
 
     fn find(&self, name: &str) -> Result<&Member, Denied> {

@@ -68,6 +68,39 @@ impl Directory {
         self.with_role(Role::Gateway).filter(move |gateway| self.is_below(gateway, node))
     }
 
+    /// The gateways that stand in for `gateway`, in order of preference.
+    pub fn peers(&self, gateway: MemberId) -> impl Iterator<Item = &Member> {
+        let group = self.group(gateway);
+        let is_peer = move |id: &&MemberId| **id != gateway && self.group(**id) == group;
+        let members = group.into_iter().flat_map(|group| &self.policy.failover[group]);
+        members.filter(is_peer).filter_map(|id| self.active(*id))
+    }
+
+    /// Whether `member` is another gateway's device or reader, which may fail over to `gateway`.
+    pub fn is_guest(&self, member: &Member, gateway: MemberId) -> bool {
+        self.peers(member.home).any(|peer| peer.id == gateway && carries(peer, member))
+    }
+
+    /// Whether `gateway` is the home of `member`, or stands in for that.
+    pub fn serves(&self, gateway: MemberId, member: &Member) -> bool {
+        member.home == gateway || self.is_guest(member, gateway)
+    }
+
+    /// The gateways that serve a device, or may once have.
+    pub fn speakers(&self, member: &Member) -> Vec<MemberId> {
+        let groups = self.policy.failover.iter().filter(|group| group.contains(&member.home));
+        let had = [&member.topics[..], &member.former_topics].concat();
+        let stood_in = |id: &MemberId| {
+            let overlaps = |gateway: &Member| topic::any_overlap(&gateway.topics, &had);
+            member.role == Role::Device && self.get(*id).is_some_and(overlaps)
+        };
+        let mut all: Vec<_> =
+            groups.flatten().copied().filter(stood_in).chain([member.home]).collect();
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
     pub fn home_name(&self, member: &Member) -> &str {
         self.get(member.home).map_or("", |home| &home.name)
     }
@@ -150,6 +183,7 @@ impl Directory {
     pub fn remember(&mut self, other: Policy) {
         if other.channels_set > self.policy.channels_set {
             (self.policy.channels, self.policy.channels_set) = (other.channels, other.channels_set);
+            self.policy.failover = other.failover;
         }
         self.policy.version = self.policy.version.max(other.version);
         for mut member in other.members {
@@ -187,6 +221,10 @@ impl Directory {
 
     pub fn is_below(&self, member: &Member, node: MemberId) -> bool {
         self.ancestors(member).any(|ancestor| ancestor.id == node)
+    }
+
+    fn group(&self, gateway: MemberId) -> Option<usize> {
+        self.policy.failover.iter().position(|group| group.contains(&gateway))
     }
 
     fn get_mut(&mut self, id: MemberId) -> Option<&mut Member> {
@@ -270,4 +308,10 @@ impl Directory {
             Err(Denied::RevokeElsewhere(member.name.clone(), self.home_name(member).into()))
         }
     }
+}
+
+/// Whether `member` can move, and `gateway` has all its topics.
+fn carries(gateway: &Member, member: &Member) -> bool {
+    matches!(member.role, Role::Device | Role::Reader)
+        && member.topics.iter().all(|filter| topic::any_covers(&gateway.topics, filter))
 }

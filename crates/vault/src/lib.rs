@@ -14,10 +14,12 @@ pub mod admin;
 
 mod amend;
 mod authority;
+mod bulletins;
 mod certificate;
 mod channel_keys;
 mod commands;
 mod directory;
+mod failover;
 mod host;
 mod members;
 mod node;
@@ -26,8 +28,10 @@ mod requests;
 mod reseal;
 mod secrets;
 mod settings;
+mod status;
 mod streams;
 mod tables;
+mod watch;
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -36,13 +40,16 @@ pub use host::{Fault, Host, MemoryHost};
 pub use node::Founding;
 use sealmq_seal::Secret;
 use sealmq_wire::link::{self, OpenFrame, Output};
-use sealmq_wire::{MemberId, Micros, topic};
+use sealmq_wire::{MemberId, Micros, SECOND, bulletin, topic};
 pub use settings::{OutsideTls, Settings};
 
 use crate::admin::{Answer, Command, Counters, Denied};
 use crate::directory::Directory;
 use crate::node::Node;
 use crate::records::Records;
+
+/// The clock is taken to have stepped if it moves further than this between calls.
+const LONGEST_TICK: Micros = 2 * SECOND;
 
 /// One node's vault.
 ///
@@ -61,9 +68,14 @@ pub struct Vault<H> {
     channel: channel_keys::ChannelKeys,
     streams: streams::Streams,
     staging: reseal::Staging,
+    failover: failover::Failover,
+    bulletins: bulletins::Bulletins,
+    watch: watch::Watch,
     counters: Counters,
     /// The time at the start of the current call.
     now: Micros,
+    /// How long it has run, by a clock that follows no step of the host's.
+    steady: Micros,
     out: Vec<u8>,
     /// The frame that is open at the end of `out`, during a call.
     frame: Option<OpenFrame>,
@@ -94,6 +106,7 @@ impl<H: Host> Vault<H> {
             vault.send_tables();
             vault.forget_routes();
             vault.channel.forget_sent();
+            vault.forget_status();
             vault.announce_policy();
             vault.announce_cards()
         })
@@ -109,7 +122,7 @@ impl<H: Host> Vault<H> {
                 used += len;
                 while !items.is_empty() {
                     let (topic, payload) = link::take_item(&mut items).map_err(Fault::Link)?;
-                    if topic::is_control(topic) {
+                    if topic::is_control(topic) || bulletin::split(topic).is_some() {
                         vault.finish_frame();
                         vault.control(topic, payload)?;
                     } else {
@@ -127,6 +140,8 @@ impl<H: Host> Vault<H> {
         self.call(|vault| {
             vault.tend_policy()?;
             vault.tend_channel();
+            vault.tend_bulletins();
+            vault.tend_failover()?;
             vault.tend_members()
         })
     }
@@ -154,8 +169,12 @@ impl<H: Host> Vault<H> {
             streams: streams::Streams::new(settings.cached_keys),
             staging: reseal::Staging::default(),
             locals: BTreeMap::new(),
+            failover: failover::Failover::load(&mut records)?,
+            bulletins: Default::default(),
+            watch: Default::default(),
             counters: Counters::default(),
             now: 0,
+            steady: 0,
             out: Vec::new(),
             frame: None,
             records,
@@ -164,13 +183,17 @@ impl<H: Host> Vault<H> {
             directory,
             policy,
         };
-        vault.call(Self::load_members)?;
+        vault.call(|vault| {
+            vault.follow_group(None);
+            vault.load_members()
+        })?;
         Ok(vault)
     }
 
     /// Frames what `work` puts out, and stores what it changed before that can be sent.
     fn call<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
-        self.now = self.records.host.now();
+        let last = core::mem::replace(&mut self.now, self.records.host.now());
+        self.steady += self.now.saturating_sub(last).min(LONGEST_TICK);
         self.frame = Some(OpenFrame::begin(&mut self.out));
         let result = work(self).and_then(|value| self.records.commit().map(|()| value));
         match (&result, self.frame.take()) {

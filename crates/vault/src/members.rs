@@ -56,6 +56,14 @@ pub(crate) struct Brief {
     pub last_contact: Option<Micros>,
 }
 
+impl Brief {
+    /// When its certificate expires, or its token if it has not enrolled.
+    pub fn expires(&self) -> Option<Micros> {
+        let token = || self.invitation.as_ref().map(|(_, expires)| *expires);
+        self.card.map(|(_, expires)| expires).or_else(token)
+    }
+}
+
 impl<H: Host> Vault<H> {
     pub(crate) fn load_members(&mut self) -> Result<(), Fault> {
         let here = |member: &&Member| member.home == self.node.id() && !member.revoked;
@@ -206,6 +214,22 @@ impl<H: Host> Vault<H> {
             brief.card.is_some() && brief.cas != digest(&self.node.cas(&self.settings))
         };
         if self.locals.get(&id).is_some_and(stale) { self.renew_card(id) } else { Ok(()) }
+    }
+
+    /// Sends an identity that has just made contact what a broker with no retained values has not.
+    pub(crate) fn brief_caller(&mut self, id: MemberId) -> Result<(), Fault> {
+        let (Some(brief), Some(member)) = (self.locals.get(&id), self.directory.active(id)) else {
+            return Ok(());
+        };
+        if brief.renewed && member.role != Role::Gateway {
+            let topic = &self.node.inbox(&member.name, subject::CARD);
+            if let Some(card) = self.records.require::<Local>(&record(id))?.card {
+                let payload = &versioned::encode(&self.node.sign(&card));
+                Output::Reply { topic, payload }.put(&mut self.out);
+            }
+        }
+        self.send_roster(id);
+        Ok(())
     }
 
     pub(crate) fn heard_from(&mut self, id: MemberId) {

@@ -8,11 +8,14 @@ use core::ops::Range;
 use sealmq_seal::batch::Batch;
 use sealmq_seal::device::{self, StreamKey};
 use sealmq_wire::access::Role;
+use sealmq_wire::bulletin::Threat;
 use sealmq_wire::control::subject;
 use sealmq_wire::envelope::{AttestedHeader, ChannelHeader, DeviceHeader, Flags, Origin};
+use sealmq_wire::heartbeat::Heartbeat;
 use sealmq_wire::link::{self, Output, Verdict};
 use sealmq_wire::receipt::Receipt;
-use sealmq_wire::{MemberId, Micros, Refusal, SECOND, Suite};
+use sealmq_wire::topic::any_covers;
+use sealmq_wire::{LIVE_WITHIN, MemberId, Micros, Refusal, SECOND, Suite};
 use zeroize::{Zeroize, Zeroizing};
 
 use crate::streams::{Inbound, Stream};
@@ -61,15 +64,44 @@ impl<H: Host> Vault<H> {
             Some(&AttestedHeader::FORMAT) => self.open_attested(topic, envelope),
             _ => self.open_sealed(topic, envelope)?,
         };
+        let heartbeat = opened.as_ref().is_ok_and(|(it, _)| it.flags.has(Flags::HEARTBEAT));
         if let Err(refusal) =
             opened.and_then(|(opened, stream)| self.forward(&opened, stream, start))
         {
             self.staging.bytes[start..].zeroize();
             self.staging.bytes.truncate(start);
-            let verdict = self.refuse(refusal);
+            // The readings beside an authentic heartbeat tell of whatever is wrong.
+            let verdict = if heartbeat {
+                Verdict::Handled
+            } else {
+                self.refuse_envelope(topic, envelope, refusal)
+            };
             self.staging.answers.push(Answer::Other(verdict));
         }
         Ok(())
+    }
+
+    #[cold]
+    fn refuse_envelope(
+        &mut self,
+        topic: &str,
+        envelope: &[u8],
+        refusal: Refusal,
+    ) -> Verdict<'static> {
+        let header = DeviceHeader::parse(envelope).ok();
+        let claimed = header.and_then(|header| self.directory.get(header.origin.device));
+        let threat = match (refusal, claimed) {
+            (Refusal::BadTag | Refusal::Malformed, _) | (Refusal::UnknownKey, None) => {
+                Some(Threat::BadTag)
+            }
+            // A spool may hold what was sealed before the device's rights changed.
+            (Refusal::Forbidden, Some(device)) if !any_covers(&device.former_topics, topic) => {
+                Some(Threat::ForbiddenTopic)
+            }
+            _ => None,
+        };
+        threat.into_iter().for_each(|threat| self.watch.raise(threat, claimed.map(|it| it.id)));
+        self.refuse(refusal)
     }
 
     /// Sends every staged answer, and then the receipts.
@@ -121,11 +153,7 @@ impl<H: Host> Vault<H> {
         envelope: &[u8],
     ) -> Result<Result<(Opened, Box<Stream>), Refusal>, Fault> {
         let header = match DeviceHeader::parse(envelope) {
-            Ok(header)
-                if !header.flags.has(Flags::ATTESTED) && !header.flags.has(Flags::PRIVATE) =>
-            {
-                header
-            }
+            Ok(header) if is_a_devices(header.flags) => header,
             _ => return Ok(Err(Refusal::Malformed)),
         };
         let DeviceHeader { suite, flags, epoch, origin, time } = header;
@@ -167,7 +195,14 @@ impl<H: Host> Vault<H> {
             }
             return Ok(Err(refusal));
         }
-        let backfill = inbound.retired.is_some_and(|retired| self.now > retired + HANDOVER);
+        if !flags.has(Flags::HEARTBEAT) {
+            let live = flags.has(Flags::TRUSTED_TIME) && self.now.abs_diff(time) <= LIVE_WITHIN;
+            self.watch.note_reading(origin.device, payload.len(), live, self.steady);
+        } else if let Ok(Heartbeat { place, .. }) = Heartbeat::parse(payload) {
+            self.watch.note_heartbeat(origin.device, place, self.steady);
+        }
+        let backfill =
+            inbound.retired.is_some_and(|retired| self.now.saturating_sub(retired) > HANDOVER);
         if ahead {
             self.ratchet_to(origin.device, epoch)?;
         }
@@ -217,7 +252,9 @@ impl<H: Host> Vault<H> {
             self.seal_copies(opened, &mut stream, start);
         }
         // A lapsed lease is no verdict on the message, so the device keeps it and tries again.
-        let owed = outcome != Err(Refusal::Stale) && !opened.flags.has(Flags::BEST_EFFORT);
+        let owed = outcome != Err(Refusal::Stale)
+            && !opened.flags.has(Flags::BEST_EFFORT)
+            && !opened.flags.has(Flags::HEARTBEAT);
         if let Some(inbound) = stream.inbound.as_mut().filter(|_| owed) {
             self.staging.owe_receipt(inbound, opened.origin, outcome.err());
         }
@@ -227,7 +264,7 @@ impl<H: Host> Vault<H> {
 
     fn seal_copies(&mut self, opened: &Opened, stream: &mut Stream, start: usize) {
         let Some(route) = &mut stream.route else { return };
-        self.counters.resealed += 1;
+        self.counters.resealed += u64::from(!opened.flags.has(Flags::HEARTBEAT));
         self.channel.volume += (self.staging.bytes.len() - start) as u64;
         let shared = !route.private;
         let plaintext = (!shared).then(|| {
@@ -329,4 +366,10 @@ impl Staging {
             self.runs.push(Run { device, receipt, key: inbound.key.clone() });
         }
     }
+}
+
+/// Whether a device may set these flags. A heartbeat must not replace a retained reading.
+fn is_a_devices(flags: Flags) -> bool {
+    let retained_heartbeat = flags.has(Flags::HEARTBEAT) && flags.has(Flags::RETAIN);
+    !(flags.has(Flags::ATTESTED) || flags.has(Flags::PRIVATE) || retained_heartbeat)
 }

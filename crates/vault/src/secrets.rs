@@ -9,6 +9,7 @@ use sealmq_wire::control::subject;
 use sealmq_wire::hello::{Hello, HelloReply};
 use sealmq_wire::link::Output;
 use sealmq_wire::message::{Purpose, Signed, Wrap, WrapLabel};
+use sealmq_wire::policy::Member;
 use sealmq_wire::{DAY, MemberId, Micros, Refusal, SECOND, versioned};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,9 @@ const DRAIN_TIME: Micros = 90 * DAY;
 /// A device cannot make its vault keep more secrets than this, or make them faster.
 const MAX_EPOCHS: usize = 64;
 const CATCH_UP_PAUSE: Micros = 5 * SECOND;
+
+/// The birth of a secret that its device is not given until every standby holds it.
+const UNRELEASED: Micros = Micros::MAX;
 
 pub(crate) type SecretCache = LruCache<MemberId, Secrets>;
 
@@ -55,9 +59,28 @@ impl Secrets {
         &self.epochs[self.epochs.len() - 1]
     }
 
+    /// The device, unless these are not all one device's.
+    pub fn device(&self) -> Option<MemberId> {
+        let device = self.epochs.first()?.0.device;
+        self.epochs.iter().all(|(secret, _)| secret.device == device).then_some(device)
+    }
+
+    /// The newest epoch that the device may have.
+    pub fn released_epoch(&self) -> u16 {
+        self.newest().0.epoch.saturating_sub(self.is_withheld().into())
+    }
+
+    fn is_withheld(&self) -> bool {
+        self.newest().1 == UNRELEASED
+    }
+
     fn find(&self, epoch: u16) -> Option<Usable> {
         if let Some(index) = self.epochs.iter().position(|(secret, _)| secret.epoch == epoch) {
-            let retired = self.epochs.get(index + 1).map(|(_, born)| *born);
+            let retired = self
+                .epochs
+                .get(index + 1)
+                .map(|(_, born)| *born)
+                .filter(|born| *born != UNRELEASED);
             return Some(Usable { secret: self.epochs[index].0.clone(), retired, ahead: false });
         }
         let secret = self.ahead().find(|secret| secret.epoch == epoch)?;
@@ -72,7 +95,8 @@ impl Secrets {
 
 impl<H: Host> Vault<H> {
     pub(crate) fn secrets_of(&mut self, device: MemberId) -> Result<Option<&Secrets>, Fault> {
-        if !self.secrets.contains(&device) && self.locals.contains_key(&device) {
+        let serves = |member: &Member| self.directory.serves(self.node.id(), member);
+        if !self.secrets.contains(&device) && self.directory.active(device).is_some_and(serves) {
             let Some(secrets) = self.records.get(&record(device))? else { return Ok(None) };
             self.secrets.put(device, secrets);
         }
@@ -86,6 +110,9 @@ impl<H: Host> Vault<H> {
     pub(crate) fn save_secrets(&mut self, device: MemberId, secrets: Secrets) {
         self.records.put(&record(device), &secrets);
         self.secrets.put(device, secrets);
+        if self.is_home_of(device) {
+            self.failover.owe(device);
+        }
     }
 
     pub(crate) fn erase_secrets(&mut self, device: MemberId) {
@@ -96,8 +123,12 @@ impl<H: Host> Vault<H> {
     /// Follows a pre-shared secret to `epoch`, which has just sealed an authentic message.
     pub(crate) fn ratchet_to(&mut self, device: MemberId, epoch: u16) -> Result<(), Fault> {
         let Some(mut secrets) = self.secrets_of(device)?.cloned() else { return Ok(()) };
-        let drained =
-            secrets.epochs.iter().skip(1).filter(|(_, born)| born + DRAIN_TIME < self.now).count();
+        let drained = secrets
+            .epochs
+            .iter()
+            .skip(1)
+            .filter(|(_, born)| born.saturating_add(DRAIN_TIME) < self.now)
+            .count();
         let steps = secrets.ahead().take_while(|secret| secret.epoch <= epoch);
         secrets.epochs.drain(..drained);
         secrets.epochs.extend(steps.map(|secret| (secret, self.now)));
@@ -118,10 +149,15 @@ impl<H: Host> Vault<H> {
     }
 
     pub(crate) fn hello(&mut self, hello: &Hello) -> Result<Result<(), Refusal>, Fault> {
+        // The group may have been dissolved while a secret was withheld.
+        self.release_secret(hello.device)?;
         let Some(usable) = self.secret(hello.device, hello.epoch)? else {
             return Ok(Err(Refusal::UnknownKey));
         };
-        let renew = !usable.ahead && (usable.retired.is_some() || self.is_due(hello.device)?);
+        // Only its home renews a secret, but any gateway can follow a ratchet.
+        let renew = !usable.ahead
+            && self.is_home_of(hello.device)
+            && (usable.retired.is_some() || self.is_due(hello.device)?);
         let reply = HelloReply { time: self.now, entropy: self.records.host.array(), renew };
         let payload = [&reply.to_bytes()[..], &usable.secret.hello_tag(hello, &reply)].concat();
         self.reply(hello.device, subject::HELLO, &payload);
@@ -137,24 +173,44 @@ impl<H: Host> Vault<H> {
         oldest: u16,
         to: &[u8],
     ) -> Result<Result<(), Refusal>, Fault> {
-        let secrets = self.secrets_of(device)?.filter(|secrets| !secrets.ratchets).cloned();
+        let home = self.is_home_of(device);
+        let secrets = self.secrets_of(device)?.filter(|secrets| home && !secrets.ratchets).cloned();
         let (Some(mut secrets), Some(epoch)) = (secrets, held.checked_add(1)) else {
             return Ok(Err(Refusal::Forbidden));
         };
         let newest = secrets.newest().0.epoch;
         // A device is ahead of a vault that was restored from a backup.
         let rested = self.now.abs_diff(secrets.newest().1) >= CATCH_UP_PAUSE;
+        // Such a device can send nothing here until it has a new secret, so it waits for no standby.
+        let waits = held == newest && self.failover.has_peers();
         if (held > newest && rested) || (held == newest && self.is_due(device)?) {
             let secret =
                 DeviceSecret { device, epoch, secret: Secret::generate(&mut self.records.host) };
             secrets.epochs.retain(|(secret, _)| secret.epoch >= oldest.min(held));
             secrets.epochs.drain(..secrets.epochs.len().saturating_sub(MAX_EPOCHS - 1));
-            secrets.epochs.push((secret, self.now.max(self.node.stored.rotated)));
+            secrets.epochs.push((secret, if waits { UNRELEASED } else { self.birth() }));
             self.save_secrets(device, Secrets { due: false, ..secrets });
             self.streams.note_renewal();
         }
+        if self
+            .secrets_of(device)?
+            .is_some_and(|it| it.is_withheld() && it.newest().0.epoch == epoch)
+        {
+            return self.tend_failover().map(Ok);
+        }
         let wrapped = self.wrap_secret(device, epoch, to)?;
         Ok(wrapped.map(|wrapped| self.reply(device, subject::SECRET, &versioned::encode(&wrapped))))
+    }
+
+    /// Lets a device move on to the secret that was withheld, if every standby now holds it.
+    pub(crate) fn release_secret(&mut self, device: MemberId) -> Result<(), Fault> {
+        let held = self.is_home_of(device) && self.failover.is_held(device);
+        let secrets = self.secrets_of(device)?.filter(|secrets| held && secrets.is_withheld());
+        let Some(mut secrets) = secrets.cloned() else { return Ok(()) };
+        secrets.epochs.last_mut().into_iter().for_each(|(_, born)| *born = self.birth());
+        self.save_secrets(device, secrets);
+        self.streams.note_renewal();
+        self.prompt(device, false)
     }
 
     pub(crate) fn wrap_secret(
@@ -184,12 +240,20 @@ impl<H: Host> Vault<H> {
         ))
     }
 
+    fn is_home_of(&self, device: MemberId) -> bool {
+        self.directory.get(device).is_some_and(|member| member.home == self.node.id())
+    }
+
+    fn birth(&self) -> Micros {
+        self.now.max(self.node.stored.rotated)
+    }
+
     fn is_due(&mut self, device: MemberId) -> Result<bool, Fault> {
         let since =
             self.node.stored.rotated.max(self.now.saturating_sub(self.settings.device_secret_age));
         Ok(self
             .secrets_of(device)?
-            .is_some_and(|secrets| secrets.due || secrets.newest().1 < since))
+            .is_some_and(|it| !it.is_withheld() && (it.due || it.newest().1 < since)))
     }
 
     fn reply(&mut self, device: MemberId, what: &str, payload: &[u8]) {

@@ -8,7 +8,7 @@ use sealmq_wire::{DAY, Micros};
 use serde::{Deserialize, Serialize};
 
 /// A vault's settings. They are read at each start, and none of them is stored.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// The host name or IP address at which others reach this node.
     pub host: String,

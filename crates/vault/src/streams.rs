@@ -77,7 +77,7 @@ impl<H: Host> Vault<H> {
     /// Picks the channel for what `source` publishes on `topic`, and gets its readers their keys.
     pub(crate) fn route(&mut self, source: MemberId, role: Role, topic: &str) -> Option<Route> {
         let source = self.directory.active(source)?;
-        let rightful = source.role == role && source.home == self.node.id();
+        let rightful = source.role == role && self.directory.serves(self.node.id(), source);
         if !rightful
             || topic::check_name(topic).is_err()
             || !topic::any_covers(&source.topics, topic)

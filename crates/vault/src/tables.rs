@@ -1,13 +1,13 @@
 //! The policy, turned into the tables that the broker enforces.
 
 use alloc::boxed::Box;
-use alloc::{format, vec, vec::Vec};
+use alloc::{format, string::String, vec, vec::Vec};
 
-use sealmq_wire::MemberId;
 use sealmq_wire::access::{Access, Principal, Role, Site, Uplink};
 use sealmq_wire::control::{self, subject};
 use sealmq_wire::link::Output;
 use sealmq_wire::policy::Member;
+use sealmq_wire::{MemberId, bulletin};
 
 use crate::{Host, Vault};
 
@@ -15,6 +15,11 @@ impl<H: Host> Vault<H> {
     pub(crate) fn send_tables(&mut self) {
         let members = self.locals.keys().filter_map(|id| self.directory.active(*id));
         let principals = members.flat_map(|member| [self.newcomer(member), self.principal(member)]);
+        let everyone =
+            if self.failover.has_peers() { &self.directory.policy.members[..] } else { &[] };
+        let guests =
+            everyone.iter().filter(|it| !it.revoked && self.directory.is_guest(it, self.node.id()));
+        let principals = principals.chain(guests.map(|guest| self.principal(guest)));
         let access = Access {
             site: Some(self.site_table()),
             replace: true,
@@ -53,7 +58,12 @@ impl<H: Host> Vault<H> {
             tls_key: stored.keyring.tls().to_pkcs8(),
             certificate: self.node.certificate.0.clone(),
             listener: self.settings.outside_tls.listener.clone(),
-            client_cas: self.node.cas(&self.settings),
+            client_cas: self
+                .node
+                .cas(&self.settings)
+                .into_iter()
+                .chain(self.failover.cas())
+                .collect(),
             uplink,
         }
     }
@@ -81,17 +91,25 @@ impl<H: Host> Vault<H> {
                 let requests = control::request(&self.node.stored.name, name);
                 ([topics, vec![requests]].concat(), vec![self.node.inbox(name, "#")])
             }
-            Role::Reader => (
-                vec![control::request("+", name)],
-                [topics, vec![self.node.inbox(name, "#")]].concat(),
-            ),
+            Role::Reader => {
+                let inbox = control::inbox(self.directory.home_name(member), name, "#");
+                let extra = bulletins("+").into_iter().chain([inbox]);
+                (vec![control::request("+", name)], topics.into_iter().chain(extra).collect())
+            }
             Role::Gateway => {
                 speaks_for.extend(self.subtree(member.id).map(|node| node.id));
-                let kinds = |id| [subject::KEY, subject::DATA].map(|kind| format!("{kind}/{id}/#"));
+                let kinds = |id| {
+                    [subject::KEY, subject::DATA, subject::RESENT]
+                        .map(|kind| format!("{kind}/{id}/#"))
+                };
                 let to_readers =
                     speaks_for.iter().flat_map(kinds).map(|what| control::inbox("+", "+", &what));
-                let publish =
-                    topics.into_iter().chain([control::request("+", "+")]).chain(to_readers);
+                let own = self.subtree(member.id).flat_map(|node| bulletins(&node.name));
+                let publish = topics
+                    .into_iter()
+                    .chain([control::request("+", "+")])
+                    .chain(to_readers)
+                    .chain(own);
                 (publish.collect(), self.downlink(member.id))
             }
             Role::Client | Role::Newcomer => (topics, Vec::new()),
@@ -109,12 +127,20 @@ impl<H: Host> Vault<H> {
     }
 
     /// What a gateway's bridge subscribes to at its parent.
-    fn downlink(&self, gateway: MemberId) -> Vec<alloc::string::String> {
+    fn downlink(&self, gateway: MemberId) -> Vec<String> {
         let nodes = self.subtree(gateway).map(|node| control::everything_for(&node.name));
-        nodes.chain([control::POLICY.into()]).collect()
+        // A peer's readers need their views while they are guests.
+        let peers = self.subtree(gateway).flat_map(|node| self.directory.peers(node.id));
+        let outside = peers.filter(|peer| self.subtree(gateway).all(|node| node.id != peer.id));
+        let views = outside.map(|peer| control::inbox(&peer.name, "+", subject::VIEW));
+        nodes.chain([control::POLICY.into()]).chain(views).collect()
     }
 
     fn subtree(&self, gateway: MemberId) -> impl Iterator<Item = &Member> {
         self.directory.get(gateway).into_iter().chain(self.directory.descendants(gateway))
     }
+}
+
+fn bulletins(node: &str) -> [String; 2] {
+    [bulletin::STATUS, bulletin::SECURITY].map(|kind| bulletin::topic(node, kind))
 }

@@ -1,6 +1,8 @@
 //! A real device and a real reader on either side of the vault, with the test as their broker.
 
 mod common;
+#[path = "ends/outages.rs"]
+mod outages;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +19,7 @@ use sealmq_store::SimDisk;
 use sealmq_vault::admin::Command;
 use sealmq_wire::access::Role;
 use sealmq_wire::envelope::ChannelEnvelope;
+use sealmq_wire::envelope::{DeviceHeader, Flags};
 use sealmq_wire::message::{Signed, Wrap};
 use sealmq_wire::{Refusal, Suite, versioned};
 
@@ -30,6 +33,8 @@ struct Ward {
     position: SimDisk,
     spool: SimDisk,
     view: (String, Vec<u8>),
+    /// The device's heartbeats, resealed.
+    beats: Vec<Vec<u8>>,
 }
 
 fn identity(credentials: &Credentials) -> Identity {
@@ -77,6 +82,7 @@ impl Ward {
         let mut ward = Self {
             spool,
             view,
+            beats: Vec::new(),
             node,
             now,
             device,
@@ -108,7 +114,10 @@ impl Ward {
             let sent = std::mem::take(&mut out);
             for packet in packets(&sent) {
                 let Packet::Publish(publish) = packet else { continue };
-                sealed.extend(self.node.send(publish.topic, publish.payload).ok().flatten());
+                let is_beat = DeviceHeader::parse(publish.payload)
+                    .is_ok_and(|it| it.flags.has(Flags::HEARTBEAT));
+                let kept = if is_beat { &mut self.beats } else { &mut sealed };
+                kept.extend(self.node.send(publish.topic, publish.payload).ok().flatten());
             }
             let answers: Vec<_> =
                 self.node.sent.extract_if(.., |(topic, _)| topic.contains("/to/bed1/")).collect();
@@ -221,9 +230,10 @@ fn a_gap_is_reported_and_a_late_message_fills_it_once() {
             format!("{}{}", message.payload[0], if message.late { " late" } else { "" })
         }
         Event::Notice(Notice::Gap(Gap { missing, at_start: false, .. })) => format!("{missing:?}"),
+        Event::Notice(Notice::Repaired { .. }) => "whole".into(),
         other => panic!("{other:?}"),
     });
-    assert_eq!(told.collect::<Vec<_>>(), ["0", "1", "2..=3", "4", "2 late", "3 late"]);
+    assert_eq!(told.collect::<Vec<_>>(), ["0", "1", "2..=3", "4", "2 late", "3 late", "whole"]);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Resealing, rotation, revocation and leases, with a clock that is moved by hand.
 
 mod common;
+#[path = "life_cycle/standing_in.rs"]
+mod standing_in;
 
 use common::*;
 use sealmq_client::Credentials;

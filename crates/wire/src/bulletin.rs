@@ -12,6 +12,7 @@ use core::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::message::Statement;
+pub use crate::topic::bulletin as split;
 use crate::{Micros, SECOND};
 
 /// How often a gateway publishes its status.
@@ -100,10 +101,13 @@ pub fn topic(node: &str, kind: &str) -> String {
     format!("hospital/{node}/broker/{kind}")
 }
 
-/// The node and the kind that a bulletin's topic names, or `None` for any other topic.
-pub fn split(topic: &str) -> Option<(&str, &str)> {
-    let (node, rest) = topic.strip_prefix("hospital/")?.split_once('/')?;
-    Some((node, rest.strip_prefix("broker/").filter(|kind| [STATUS, SECURITY].contains(kind))?))
+impl GatewayStatus {
+    /// Whether this is news to an observer that holds `last` and whose clock says `now`. Its time
+    /// must rise, except to undo a clock that was ahead.
+    pub fn follows(&self, last: Option<&Self>, now: Micros) -> bool {
+        let recent = self.time.abs_diff(now) <= DOWN_AFTER;
+        last.is_none_or(|last| self.time > last.time || (recent && last.time > now + DOWN_AFTER))
+    }
 }
 
 impl Statement for GatewayStatus {

@@ -13,7 +13,7 @@ use crate::fields::{Fields, join};
 /// A heartbeat.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Heartbeat {
-    /// Tells one installation of an identity from a copy of it. It is the same after a restart.
+    /// Tells one installation of an identity from a copy of it. It is the same in each of its processes.
     pub place: [u8; 8],
     /// The topic's stream of readings.
     pub current: Progress,
@@ -33,8 +33,8 @@ pub struct Progress {
 }
 
 impl Heartbeat {
-    /// The first byte: version 1, kind 7.
-    pub const FORMAT: u8 = 0x17;
+    /// The first byte: version 1, kind 8.
+    pub const FORMAT: u8 = 0x18;
     /// Its length.
     pub const LEN: usize = 42;
 

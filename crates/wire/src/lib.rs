@@ -62,6 +62,9 @@ pub const SECOND: Micros = 1_000_000;
 /// One day, in [`Micros`].
 pub const DAY: Micros = 86_400 * SECOND;
 
+/// A reading is live if its time is trusted and this close to the observer's.
+pub const LIVE_WITHIN: Micros = 5 * SECOND;
+
 /// Why bytes are not the format that was expected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {

@@ -1,7 +1,7 @@
 //! The control messages that travel between vaults, devices and readers as ordinary MQTT payloads.
 //! Each authenticates itself, so any broker may carry it.
 
-use alloc::{string::String, vec::Vec};
+use alloc::{boxed::Box, string::String, vec::Vec};
 use core::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::Role;
 use crate::policy::{Amendment, Policy, PublicKeys, View};
+use crate::repair::Resend;
 use crate::{MemberId, Micros, Suite};
 
 /// Something that is signed. The purpose is signed with it, so one kind never passes for another.
@@ -50,6 +51,8 @@ pub enum Request {
     Card(Signed<Card>),
     /// A gateway holds a policy that the authority seems to have forgotten, as after a restore.
     Remind(Signed<Policy>),
+    /// The policy again, for a gateway whose status shows an older one.
+    Policy(Signed<Policy>),
 }
 
 /// Who a newcomer says that it is.
@@ -86,6 +89,55 @@ pub enum Ask {
     },
     /// A gateway wants the policy changed.
     Amend(Vec<Amendment>),
+    /// A reader lacks messages.
+    Resend(Resend),
+    /// A reader wants its view, from a broker that may retain nothing.
+    View,
+    /// A gateway keeps a member of its failover group up to date.
+    Post(Box<Post>),
+}
+
+/// What one gateway of a failover group tells another.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Post {
+    /// The gateway that it is for.
+    pub to: MemberId,
+    /// When it was made. It is always later than the post before.
+    pub issued: Micros,
+    /// When the sender's vault started. A new start is sent every secret again.
+    pub started: Micros,
+    /// The `issued` of the recipient's latest post.
+    pub heard: Micros,
+    /// The `issued` of the latest whose secrets the sender has stored.
+    pub taken: Micros,
+    /// Where the sender is.
+    pub standby: Standby,
+    /// The recipient's devices that have lately been with the sender, and their heartbeats' place.
+    pub places: Vec<(MemberId, [u8; 8])>,
+    /// Some of the sender's devices' secrets.
+    pub secrets: Option<Signed<Wrap>>,
+}
+
+/// How to reach a gateway that stands in for another.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standby {
+    /// Its name.
+    pub name: String,
+    /// Its host name or IP address.
+    pub host: String,
+    /// Its TLS port.
+    pub port: u16,
+    /// The CA certificates that its own may chain to, and its identities' too, in DER.
+    pub cas: Vec<Vec<u8>>,
+}
+
+/// Where a node's devices and readers go when they cannot reach it. That node signs it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roster {
+    /// When it was made. It is always later than the roster before.
+    pub issued: Micros,
+    /// The gateways, in order of preference.
+    pub standbys: Vec<Standby>,
 }
 
 /// The answer to an enrolment.
@@ -153,6 +205,8 @@ pub enum Purpose {
     DeviceSecret,
     /// Channel keys, each with its scope.
     ChannelKeys,
+    /// Devices' secrets, for a gateway that stands in for their home.
+    StandbySecrets,
 }
 
 impl Statement for Policy {
@@ -169,6 +223,10 @@ impl Statement for Ask {
 
 impl Statement for Welcome {
     const PURPOSE: &'static str = "welcome";
+}
+
+impl Statement for Roster {
+    const PURPOSE: &'static str = "roster";
 }
 
 impl Statement for Card {

@@ -27,9 +27,10 @@ pub struct Policy {
     pub members: Vec<Member>,
     /// Settings for the topics that do not use the defaults. The first match applies.
     pub channels: Vec<Channel>,
-    /// When those were last set.
+    /// When those, or the failover groups, were last set.
     pub channels_set: Micros,
-    /// Groups of gateways, in order of preference, that stand in for one another.
+    /// Groups of gateways, in order of preference, that stand in for one another. A gateway belongs
+    /// to the first that names it; the others record whom it once spoke for.
     pub failover: Vec<Vec<MemberId>>,
 }
 

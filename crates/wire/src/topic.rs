@@ -30,12 +30,18 @@ pub enum TopicError {
     /// It is under `$` or the control root.
     #[error("topics that start with `$` or `{CONTROL_ROOT}` are reserved; choose another")]
     Reserved,
+    /// It is where a gateway publishes its status or its security events.
+    #[error("gateways publish their own status and security events there; choose another topic")]
+    Bulletin,
 }
 
 /// Checks the name of a topic that carries readings.
 pub fn check_name(topic: &str) -> Result<(), TopicError> {
     if topic.contains(['+', '#']) {
         return Err(TopicError::Wildcard);
+    }
+    if bulletin(topic).is_some() {
+        return Err(TopicError::Bulletin);
     }
     check_filter(topic)
 }
@@ -61,6 +67,15 @@ pub fn check_filter(filter: &str) -> Result<(), TopicError> {
 /// Whether a topic or filter is under the control root.
 pub fn is_control(topic: &str) -> bool {
     topic.strip_prefix(CONTROL_ROOT).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// The node and the kind that a bulletin's topic names, or `None` for any other topic.
+pub fn bulletin(topic: &str) -> Option<(&str, &str)> {
+    let (node, rest) = topic.strip_prefix("hospital/")?.split_once('/')?;
+    Some((
+        node,
+        rest.strip_prefix("broker/").filter(|kind| matches!(*kind, "status" | "security"))?,
+    ))
 }
 
 /// Whether `outer` matches every topic that `inner` does. `inner` may be a topic name, so this is

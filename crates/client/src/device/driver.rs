@@ -14,7 +14,8 @@ use sealmq_wire::envelope::Origin;
 use super::slots::{self, Slot};
 use super::{Calibration, Delivery, DeviceSession};
 use crate::clock::Now;
-use crate::connection::{self, Backoff, Connection, Network, Target};
+use crate::connection::{self, Connection, Network};
+use crate::route::Itinerary;
 use crate::{Address, Error, Identity};
 
 /// How long opening waits for the gateway's time, without which readings are never live.
@@ -28,7 +29,7 @@ const FIRST_CONTACT: Duration = Duration::from_secs(2);
 pub struct Device {
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
-    options: DeviceOptions,
+    spool_limit: u64,
     process: u32,
     slot: Slot,
 }
@@ -50,6 +51,10 @@ pub struct DeviceOptions {
 pub struct DeviceStatus {
     /// Whether the gateway has accepted its connection.
     pub connected: bool,
+    /// The name of that gateway, or of the one that it is trying.
+    pub gateway: String,
+    /// The gateways that stand in for its home, in order of preference.
+    pub standbys: Vec<String>,
     /// Why the last connection failed or ended, unless there is one now.
     pub problem: Option<String>,
     /// How many messages wait for a receipt.
@@ -70,6 +75,9 @@ struct State {
     session: DeviceSession,
     connection: Option<Connection>,
     scratch: Scratch,
+    itinerary: Itinerary,
+    /// When to connect, if there is no connection and none is being made.
+    retry_at: Option<Duration>,
     /// Why the last connection ended.
     problem: Option<Error>,
     /// When the thread will next wake by itself.
@@ -107,19 +115,30 @@ impl Device {
             session,
             connection: None,
             scratch: Scratch::default(),
+            itinerary: Itinerary::new(options.address.clone()),
+            retry_at: Some(Duration::ZERO),
             problem: None,
             wakes_at: Duration::ZERO,
             closing: false,
         };
         let waker = Waker::new(network.registry(), connection::WAKER).map_err(Error::connection)?;
         let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new(), waker });
-        let (worker, address) = (shared.clone(), options.address.clone());
+        let worker = shared.clone();
         let thread = thread::Builder::new()
             .name("sealmq-device".into())
-            .spawn(move || worker.run(network, &address))?;
-        let undecided = |state: &mut State| !state.session.has_time() && state.problem.is_none();
+            .spawn(move || worker.run(network))?;
+        let undecided = |state: &mut State| {
+            let tried_all = state.itinerary.attempts() > 0;
+            !state.session.has_time() && !tried_all
+        };
         drop(shared.changed.wait_timeout_while(shared.lock(), FIRST_CONTACT, undecided));
-        Ok(Self { shared, thread: Some(thread), options, process: std::process::id(), slot })
+        Ok(Self {
+            shared,
+            thread: Some(thread),
+            spool_limit: options.spool_limit,
+            process: std::process::id(),
+            slot,
+        })
     }
 
     /// Seals and spools a reading at QoS 1, and gives its identity. It does not wait for the network.
@@ -146,10 +165,18 @@ impl Device {
                 .changed
                 .wait_while(state, behind)
                 .unwrap_or_else(PoisonError::into_inner);
+            // A move to another gateway is no reason to fail.
+            let moving = |state: &mut State| {
+                !state.session.is_connected() && state.itinerary.attempts() == 0
+            };
+            state = self
+                .shared
+                .changed
+                .wait_timeout_while(state, FIRST_CONTACT, moving)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
             if !state.session.is_connected() {
-                return Err(state
-                    .refused()
-                    .unwrap_or_else(|| state.unreachable(&self.options.address)));
+                return Err(state.refused().unwrap_or_else(|| state.unreachable()));
             }
         }
         // After a full disk, take no more until what is already in memory has been written.
@@ -158,7 +185,7 @@ impl Device {
         let (mut nowhere, mut last) = (Vec::new(), None);
         let out = connection.as_mut().map_or(&mut nowhere, |connection| &mut connection.out);
         let taken = messages.into_iter().try_for_each(|(topic, payload)| {
-            if session.backlog() >= self.options.spool_limit && !delivery.best_effort {
+            if session.backlog() >= self.spool_limit && !delivery.best_effort {
                 return Err(Error::SpoolFull(session.backlog()));
             }
             session.publish(now, topic, payload, delivery, out).map(|origin| last = Some(origin))
@@ -197,6 +224,14 @@ impl Device {
         let state = self.shared.lock();
         DeviceStatus {
             connected: state.session.is_connected(),
+            standbys: state
+                .session
+                .identity()
+                .standbys()
+                .iter()
+                .map(|it| it.name.clone())
+                .collect(),
+            gateway: state.session.gateway().into(),
             problem: state.problem.as_ref().map(Error::to_string),
             pending: state.session.pending(),
             receipts: state.session.receipts().saturating_sub(state.session.refused()),
@@ -235,7 +270,7 @@ impl Device {
                 .unwrap_or_else(PoisonError::into_inner);
             state = woken;
             if waited.timed_out() {
-                let target = state.target(&self.options.address);
+                let target = state.itinerary.describe(state.session.identity());
                 return Err(Error::Undelivered {
                     pending: state.session.pending(),
                     cause: format!("{target}: {}", state.cause()),
@@ -274,26 +309,31 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn run(&self, mut network: Network, address: &Address) {
-        let (mut backoff, mut retry_at) = (Backoff::default(), Some(Duration::ZERO));
+    fn run(&self, mut network: Network) {
         loop {
-            if retry_at.take_if(|at| *at <= Now::read().steady).is_some() {
-                let connected = self.connect(&network, address, &backoff);
+            if self.lock().retry_at.take_if(|at| *at <= Now::read().steady).is_some() {
+                let connected = self.connect(&network);
                 self.lock().fail_if(connected);
             }
-            let (mut state, now) = (self.lock(), Now::read());
+            let (mut guard, now) = (self.lock(), Now::read());
+            let state = &mut *guard;
             network.notify([state.connection.as_mut(), None]);
             let stepped = state.step(now);
             state.fail_if(stepped);
             if state.closing {
-                let connection = state.connection.take().filter(|_| state.session.is_connected());
-                drop(state);
+                let mut connection =
+                    state.connection.take().filter(|_| state.session.is_connected());
+                connection.iter_mut().for_each(|it| drop(state.session.farewell(now, &mut it.out)));
+                drop(guard);
                 return connection.map_or((), |connection| connection.close(&mut network));
             }
             if state.session.is_connected() {
-                (backoff, state.problem) = (Backoff::default(), None);
-            } else if state.connection.is_none() {
-                retry_at.get_or_insert_with(|| now.steady + backoff.next_wait());
+                state.itinerary.connected(now.steady);
+                state.problem = None;
+                if state.itinerary.should_return(now.steady, state.session.identity()) {
+                    (state.connection, state.retry_at) = (None, Some(now.steady));
+                    state.session.disconnected();
+                }
             }
             let job = state.session.tend_spool(now).unwrap_or_else(|error| {
                 state.problem = Some(error);
@@ -303,13 +343,14 @@ impl Shared {
                 .connection
                 .as_ref()
                 .map(|it| if it.is_readable() { Duration::ZERO } else { it.deadline() });
-            state.wakes_at = [socket, retry_at, state.session.deadline()]
-                .into_iter()
-                .flatten()
-                .min()
-                .unwrap_or_default();
+            state.wakes_at =
+                [socket, state.retry_at, state.itinerary.deadline(), state.session.deadline()]
+                    .into_iter()
+                    .flatten()
+                    .min()
+                    .unwrap_or_default();
             let wakes_at = state.wakes_at;
-            drop(state);
+            drop(guard);
             self.changed.notify_all();
             match job.map(|job| job.run()) {
                 Some(Ok(position)) => self.lock().session.synced(position),
@@ -323,21 +364,17 @@ impl Shared {
     }
 
     /// The name lookup can block, so it runs outside the lock.
-    fn connect(
-        &self,
-        network: &Network,
-        address: &Address,
-        backoff: &Backoff,
-    ) -> Result<(), Error> {
-        let (mut out, login) = (Vec::new(), address.plain_port.is_some());
-        let target = {
-            let session = &mut self.lock().session;
-            session.connect(login, &mut out)?;
-            let tls = (!login).then(|| session.identity().tls()).transpose()?;
-            Target::new(&session.identity().credentials().membership.home, address, tls)
+    fn connect(&self, network: &Network) -> Result<(), Error> {
+        let mut out = Vec::new();
+        let (target, attempt) = {
+            let State { session, itinerary, .. } = &mut *self.lock();
+            session.reload()?;
+            let (target, via) = itinerary.current(session.identity(), true)?;
+            session.connect_via(via, &mut out)?;
+            (target, itinerary.attempts())
         };
         let mut connection =
-            Connection::open(network.registry(), connection::MAIN, &target, backoff)?;
+            Connection::open(network.registry(), connection::MAIN, &target, attempt)?;
         connection.out = out;
         self.lock().connection = Some(connection);
         Ok(())
@@ -350,7 +387,7 @@ impl State {
             connection.receive(&mut self.scratch, now, |packet, out| {
                 self.session.handle(now, packet, out)
             })?;
-            connection.pulse(now)?;
+            connection.pulse(now, !self.session.identity().standbys().is_empty())?;
         }
         self.pump(now)
     }
@@ -368,25 +405,33 @@ impl State {
 
     fn fail_if(&mut self, result: Result<(), Error>) {
         if let Err(error) = result {
+            self.retry_at =
+                Some(self.itinerary.failed(Now::read().steady, self.session.identity(), &error));
             (self.connection, self.problem) = (None, Some(error));
             self.session.disconnected();
         }
     }
 
     fn refused(&self) -> Option<Error> {
-        let Some(Error::NotAccepted(name)) = &self.problem else { return None };
-        Some(Error::NotAccepted(name.clone()))
-    }
-
-    fn target(&self, address: &Address) -> String {
-        address.describe(&self.session.identity().credentials().membership.home)
+        match &self.problem {
+            Some(Error::NotAccepted(name)) => Some(Error::NotAccepted(name.clone())),
+            Some(Error::Stock(why)) if self.session.identity().standbys().is_empty() => {
+                Some(Error::Stock(why.clone()))
+            }
+            _ => None,
+        }
     }
 
     fn cause(&self) -> String {
-        self.problem.as_ref().map_or("it has not answered".into(), Error::to_string)
+        let problem = self.problem.as_ref().map(Error::to_string);
+        let held_back = || self.session.held_back().map(|error| error.to_string());
+        problem.or_else(held_back).unwrap_or("it has not answered".into())
     }
 
-    fn unreachable(&self, address: &Address) -> Error {
-        Error::Unreachable { address: self.target(address), cause: self.cause() }
+    fn unreachable(&self) -> Error {
+        Error::Unreachable {
+            address: self.itinerary.describe(self.session.identity()),
+            cause: self.cause(),
+        }
     }
 }

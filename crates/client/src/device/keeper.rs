@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sealmq_seal::device::DeviceSecret;
+use sealmq_seal::device::{DeviceSecret, Sealer};
 use sealmq_seal::wrap::WrappingKey;
 use sealmq_seal::{Random, Secret};
 use sealmq_wire::hello::Hello;
@@ -25,7 +25,7 @@ const SUSPECT_AFTER: u32 = 2;
 pub(crate) struct Keeper {
     pub identity: Identity,
     /// The gateway's contribution to stream ids.
-    pub entropy: [u8; 16],
+    entropy: [u8; 16],
     /// When to say hello next.
     pub next_hello: Duration,
     hello: Option<(Hello, Duration)>,
@@ -58,6 +58,16 @@ impl Keeper {
 
     pub fn secret(&self, epoch: u16) -> Option<&DeviceSecret> {
         self.identity.credentials().secrets.iter().rfind(|secret| secret.epoch == epoch)
+    }
+
+    /// Starts a stream on `topic`.
+    pub fn sealer(&self, now: Now, topic: &str, random: &mut impl Random) -> Sealer {
+        Sealer::new(
+            self.current(),
+            topic,
+            random,
+            &[&self.entropy[..], &now.wall.to_be_bytes()].concat(),
+        )
     }
 
     /// The time, and whether it came from a gateway.

@@ -1,8 +1,10 @@
 //! The publishing end.
 
+mod beats;
 mod calibration;
 mod driver;
 mod keeper;
+mod lanes;
 mod session;
 mod slots;
 mod spool;

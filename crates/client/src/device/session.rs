@@ -14,14 +14,17 @@ use sealmq_store::{Disk, Position, SyncJob};
 use sealmq_wire::access::Role;
 use sealmq_wire::control::{self, subject};
 use sealmq_wire::envelope::{DeviceHeader, Flags, Origin, TAG_LEN};
+use sealmq_wire::heartbeat::Heartbeat;
 use sealmq_wire::{MAX_PAYLOAD, login, topic};
 
+use super::beats::Beats;
 use super::calibration::{Calibration, Choice};
 use super::keeper::Keeper;
 use super::spool::Spool;
 use super::window::Window;
 use crate::clock::Now;
-use crate::{Error, Identity, connection};
+use crate::route::Via;
+use crate::{Error, Identity};
 
 /// Sending stops filling the caller's buffer at this size.
 const FULL_OUTPUT: usize = 256 << 10;
@@ -34,6 +37,8 @@ pub struct Delivery {
     pub retain: bool,
     /// QoS 0: send it once, with no spool and no receipt.
     pub best_effort: bool,
+    /// An alarm: it goes ahead of whatever is waiting, here and at the gateway.
+    pub urgent: bool,
 }
 
 /// How far a connection has come. Each step happens once, so that someone on a plain link cannot
@@ -56,7 +61,10 @@ pub struct DeviceSession<R = OsRandom> {
     /// The open streams by topic, at QoS 1 and at QoS 0, and the epoch and card that they are for.
     streams: [HashMap<Box<str>, Sealer>; 2],
     streams_for: (u16, u64),
-    client_id: String,
+    /// What tells this process's connection from another's of the same device.
+    suffix: String,
+    via: Via,
+    beats: Beats,
     stage: Stage,
     window: Window,
 }
@@ -80,7 +88,9 @@ impl<R: Random> DeviceSession<R> {
     ) -> Result<Self, Error> {
         identity.require(Role::Device)?;
         Ok(Self {
-            client_id: format!("{}/{}", identity.name(), hex::encode(random.array::<4>())),
+            suffix: hex::encode(random.array::<4>()),
+            via: Via::default(),
+            beats: Beats::new(identity.place(), spool.earlier()?),
             choice: calibration.choose(&identity.credentials().card.suites),
             keeper: Keeper::new(identity)?,
             spool,
@@ -106,6 +116,13 @@ impl<R: Random> DeviceSession<R> {
         if payload.len() > MAX_PAYLOAD {
             return Err(Error::TooLarge(payload.len()));
         }
+        // The most that the PUBLISH packet takes.
+        let size = payload.len() + DeviceHeader::OVERHEAD + topic.len() + 10;
+        if let Some(limit) =
+            self.window.max_packet.filter(|limit| size > *limit && self.is_connected())
+        {
+            return Err(Error::TooLargeForBroker { size, limit });
+        }
         self.follow_identity();
         let streams = &mut self.streams[usize::from(delivery.best_effort)];
         let sealer = match streams.get_mut(topic).filter(|sealer| sealer.next().sequence < u32::MAX)
@@ -119,9 +136,7 @@ impl<R: Random> DeviceSession<R> {
                 if streams.len() >= MAX_STREAMS {
                     streams.clear();
                 }
-                let uniqueness = [&self.keeper.entropy[..], &now.wall.to_be_bytes()].concat();
-                let sealer =
-                    Sealer::new(self.keeper.current(), topic, &mut self.random, &uniqueness);
+                let sealer = self.keeper.sealer(now, topic, &mut self.random);
                 streams.entry(topic.into()).insert_entry(sealer).into_mut()
             }
         };
@@ -130,6 +145,7 @@ impl<R: Random> DeviceSession<R> {
         let flags = Flags::NONE
             .with(Flags::RETAIN, delivery.retain)
             .with(Flags::BEST_EFFORT, delivery.best_effort)
+            .with(Flags::URGENT, delivery.urgent)
             .with(Flags::TRUSTED_TIME, trusted);
         let mut seal = |out: &mut Vec<u8>| {
             let start = out.len();
@@ -143,13 +159,14 @@ impl<R: Random> DeviceSession<R> {
         };
         if delivery.best_effort {
             Publish::new(topic, &[]).encode_header(
-                Version::V5,
+                self.via.version(),
                 payload.len() + DeviceHeader::OVERHEAD,
                 out,
             )?;
             seal(out);
+            self.beats.note(now.steady, topic, None);
         } else {
-            self.spool.push(now.steady, topic, seal);
+            self.spool.push(now.steady, topic, delivery.urgent, seal);
         }
         Ok(origin)
     }
@@ -161,18 +178,28 @@ impl<R: Random> DeviceSession<R> {
 
     /// Starts a connection. On the plain listener, `login` is set.
     pub fn connect(&mut self, login: bool, out: &mut Vec<u8>) -> Result<(), Error> {
+        self.reload()?;
+        self.connect_via(Via { login, ..Via::default() }, out)
+    }
+
+    /// Starts a connection to its home, a standby or a stock broker.
+    pub fn connect_via(&mut self, via: Via, out: &mut Vec<u8>) -> Result<(), Error> {
         self.disconnected();
-        self.stage = if login { Stage::Challenge } else { Stage::Connecting };
-        self.keeper.identity.reload()?;
-        let properties =
-            PropertyList::new(login.then_some(Property::AuthMethod(login::METHOD)).as_slice())?;
-        let connect = Connect {
-            keep_alive: connection::KEEP_ALIVE_SECONDS,
-            username: login.then_some(self.keeper.identity.name()),
-            properties: properties.as_properties(),
-            ..Connect::new(Version::V5, &self.client_id)
-        };
+        self.stage = if via.login { Stage::Challenge } else { Stage::Connecting };
+        self.via = via;
+        let (client_id, method) =
+            (self.client_id(), PropertyList::new(&[Property::AuthMethod(login::METHOD)])?);
+        let mut connect = self.via.connect(&client_id);
+        if self.via.login {
+            let username = Some(self.keeper.identity.name());
+            connect = Connect { username, properties: method.as_properties(), ..connect };
+        }
         Ok(connect.encode(out)?)
+    }
+
+    /// Takes in what other processes with this identity have stored. Call it before connecting.
+    pub fn reload(&mut self) -> Result<(), Error> {
+        self.keeper.identity.reload()
     }
 
     /// Notes that the connection has ended. All that has no receipt will be sent again.
@@ -184,7 +211,7 @@ impl<R: Random> DeviceSession<R> {
 
     /// Takes a packet from the broker.
     pub fn handle(&mut self, now: Now, packet: Packet<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
-        connection::check(self.keeper.identity.name(), &packet)?;
+        self.via.check(self.keeper.identity.name(), &packet)?;
         match packet {
             Packet::Auth(notice) if self.stage == Stage::Challenge => {
                 self.stage = Stage::Connecting;
@@ -192,25 +219,36 @@ impl<R: Random> DeviceSession<R> {
             }
             Packet::ConnAck(ack) if self.stage == Stage::Connecting => {
                 self.stage = Stage::Subscribing;
-                self.window.credit = ack.properties.receive_maximum().unwrap_or(u16::MAX);
-                let inbox = self.keeper.identity.inbox("#");
+                self.window.open(self.via.abilities(&ack), self.via.stock.is_some());
+                let identity = &self.keeper.identity;
+                let inbox = control::inbox(self.via.node(identity), identity.name(), "#");
                 let filters = vec![(&*inbox, SubscribeOptions::new(QoS::AtMostOnce))];
                 Subscribe { id: u16::MAX, filters, properties: Default::default() }
-                    .encode(Version::V5, out)?;
+                    .encode(self.via.version(), out)?;
                 self.keeper.next_hello = Duration::ZERO;
             }
             Packet::Auth(_) | Packet::ConnAck(_) => {
                 return Err(Error::connection("the broker repeated its greeting"));
             }
             // A changed card follows at once, so the spool goes out in a suite that is still allowed.
-            Packet::SubAck(_) if self.stage == Stage::Subscribing => self.stage = Stage::Ready,
-            // A PUBACK may be forged or sent from memory, so it clears nothing.
-            Packet::Ack(_) => self.window.credit = self.window.credit.saturating_add(1),
+            Packet::SubAck(ack) if self.stage == Stage::Subscribing => {
+                if let Some(reason) = ack.reasons.iter().find(|reason| reason.is_error()) {
+                    return Err(Error::Connection(format!(
+                        "the broker refused the device its inbox: {reason}"
+                    )));
+                }
+                self.stage = Stage::Ready;
+            }
+            Packet::Ack(ack) => self.window.take_ack(ack.reason),
             Packet::Publish(Publish { topic, payload, .. }) => {
                 match control::inbox_subject(topic) {
-                    Some(subject::RECEIPT) => {
-                        self.window.take_receipt(now, payload, &self.keeper, &mut self.spool)?
-                    }
+                    Some(subject::RECEIPT) => self.window.take_receipt(
+                        now,
+                        payload,
+                        &self.keeper,
+                        &mut self.spool,
+                        &mut self.beats,
+                    )?,
                     Some(subject::HELLO) => {
                         let request = self.keeper.take_hello(
                             now,
@@ -230,6 +268,7 @@ impl<R: Random> DeviceSession<R> {
                         }
                     }
                     Some(subject::CARD) => drop(self.keeper.identity.take_card(payload)?),
+                    Some(subject::ROSTER) => drop(self.keeper.identity.take_roster(payload)?),
                     _ => {}
                 }
             }
@@ -245,16 +284,28 @@ impl<R: Random> DeviceSession<R> {
         }
         let requests = self.keeper.poll(now, &mut self.spool, &mut self.random)?;
         self.send_requests(requests, out)?;
-        self.window.check_patience(now)?;
+        self.window.check_patience(now, !self.keeper.identity.standbys().is_empty())?;
+        self.beat(now, false, out)?;
         while self.window.has_room() {
             if out.len() >= FULL_OUTPUT {
                 return Ok(true);
             }
-            if !self.window.send_next(&self.keeper, &mut self.spool, out)? {
+            if !self.window.send_next(
+                now,
+                &self.keeper,
+                &mut self.spool,
+                self.via.version(),
+                out,
+            )? {
                 break;
             }
         }
         Ok(false)
+    }
+
+    /// Tells readers where each stream ended, and that the silence to come is no fault.
+    pub fn farewell(&mut self, now: Now, out: &mut Vec<u8>) -> Result<(), Error> {
+        if self.is_connected() { self.beat(now, true, out) } else { Ok(()) }
     }
 
     /// Does the spool's upkeep. Run the job, if there is one, and pass its result to
@@ -276,12 +327,26 @@ impl<R: Random> DeviceSession<R> {
     /// When to call [`transmit`](Self::transmit) and [`tend_spool`](Self::tend_spool) again.
     pub fn deadline(&self) -> Option<Duration> {
         let hello = self.is_connected().then_some(self.keeper.next_hello);
-        [hello, self.window.deadline(), self.spool.deadline()].into_iter().flatten().min()
+        let beat = self.beats.deadline().filter(|_| self.is_connected());
+        [hello, beat, self.window.deadline(), self.spool.deadline()].into_iter().flatten().min()
     }
 
     /// Whether the broker has accepted the current connection.
     pub fn is_connected(&self) -> bool {
         self.stage == Stage::Ready
+    }
+
+    /// The name of the gateway that it is connected to, or is trying.
+    pub fn gateway(&self) -> &str {
+        self.via.node(&self.keeper.identity)
+    }
+
+    /// Why a message waits in the spool although the broker is there, if one does.
+    pub fn held_back(&self) -> Option<Error> {
+        Some(Error::TooLargeForBroker {
+            size: self.window.oversize?,
+            limit: self.window.max_packet?,
+        })
     }
 
     /// Whether a gateway has told it the time.
@@ -325,8 +390,35 @@ impl<R: Random> DeviceSession<R> {
         if self.streams_for != (self.keeper.current().epoch, card.issued) {
             self.streams_for = (self.keeper.current().epoch, card.issued);
             self.streams = Default::default();
+            self.beats.restart();
             self.choice = self.calibration.choose(&card.suites);
         }
+    }
+
+    fn beat(&mut self, now: Now, farewell: bool, out: &mut Vec<u8>) -> Result<(), Error> {
+        self.follow_identity();
+        let Self { keeper, random, window, via, choice, .. } = self;
+        self.beats.poll(now.steady, farewell, |topic, sealer, beat| {
+            if !keeper.identity.may_use(topic) {
+                return Ok(true);
+            }
+            let Some(id) = window.next_id() else { return Ok(false) };
+            let sealer = sealer.get_or_insert_with(|| keeper.sealer(now, topic, random).into());
+            let (time, trusted) = keeper.time(now);
+            let flags = Flags::HEARTBEAT.with(Flags::TRUSTED_TIME, trusted);
+            let mut envelope =
+                [&[0; DeviceHeader::LEN][..], &beat.to_bytes(), &[0; TAG_LEN]].concat();
+            sealer
+                .seal(choice.for_len(Heartbeat::LEN), flags, time, &mut envelope)
+                .expect("a stream of heartbeats lasts for centuries");
+            Publish { qos: QoS::AtLeastOnce, id, ..Publish::new(topic, &envelope) }
+                .encode(via.version(), out)?;
+            Ok(true)
+        })
+    }
+
+    fn client_id(&self) -> String {
+        self.via.client_id(self.keeper.identity.name(), &self.suffix)
     }
 
     fn send_requests(
@@ -334,10 +426,9 @@ impl<R: Random> DeviceSession<R> {
         requests: impl IntoIterator<Item = Vec<u8>>,
         out: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        let membership = &self.keeper.identity.credentials().membership;
         requests.into_iter().try_for_each(|request| {
-            let topic = control::request(&membership.home.name, &membership.name);
-            Ok(Publish::new(&topic, &request).encode(Version::V5, out)?)
+            let topic = control::request(self.gateway(), self.keeper.identity.name());
+            Ok(Publish::new(&topic, &request).encode(self.via.version(), out)?)
         })
     }
 
@@ -348,7 +439,7 @@ impl<R: Random> DeviceSession<R> {
             challenge.ok_or_else(|| Error::connection("the broker's challenge is malformed"))?;
         let proof = credentials.keyring.signing().sign_login(
             &credentials.membership.home.name,
-            &self.client_id,
+            &self.client_id(),
             challenge,
         );
         let properties =

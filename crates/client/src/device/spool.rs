@@ -7,8 +7,21 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealmq_store::{Cursor, Disk, Log, Position, SyncJob};
-use sealmq_wire::envelope::DeviceHeader;
+use foldhash::HashMap;
+use sealmq_store::{Cursor, Disk, Log, Position, Record, SyncJob};
+use sealmq_wire::envelope::{DeviceHeader, Flags};
+use sealmq_wire::heartbeat::Progress;
+use sealmq_wire::{Micros, SECOND};
+
+use super::lanes::{Lane, Lanes, Span, Spans};
+
+/// The most backfill that is in flight while it is being overtaken, and so the most that a live
+/// reading waits behind. A shorter backlog simply goes in order.
+pub(crate) const BACKFILL_WINDOW: u64 = 128 << 10;
+/// So does one that is younger than this.
+const BACKFILL_AGE: Micros = 30 * SECOND;
+/// What was spooled up to twice this long before connecting still counts as live.
+const RECENT: Duration = Duration::from_secs(2);
 
 const MESSAGE: u8 = 1;
 const MARK: u8 = 2;
@@ -19,13 +32,19 @@ const SYNC_AFTER: Duration = Duration::from_millis(20);
 
 pub(crate) struct Spool {
     log: Log,
-    cursor: Cursor,
+    /// One reads in order, and the other ahead.
+    cursors: [Cursor; 2],
+    lanes: Lanes,
+    /// What has been answered beyond `answered`.
+    early: Spans,
+    /// Two recent ends of the spool, older first, and when it had them.
+    recent: [(Position, Duration); 2],
     /// Every message before this has been answered.
     answered: Position,
     marked: Position,
     /// The end of the last message.
     last: Position,
-    /// How many messages are at or after `answered`.
+    /// How many messages are unanswered.
     pub pending: u64,
     /// The bytes found damaged in spools that this one has adopted.
     damaged: u64,
@@ -37,8 +56,9 @@ pub(crate) struct Spooled<'a> {
     pub topic: &'a str,
     pub envelope: &'a [u8],
     pub header: DeviceHeader,
-    /// The position after it.
-    pub next: Position,
+    pub span: Span,
+    /// Whether live readings are overtaking it.
+    pub backfill: bool,
 }
 
 impl Spool {
@@ -54,7 +74,10 @@ impl Spool {
         let answered = answered.clamp(log.start(), log.end());
         let mut spool = Self {
             log,
-            cursor,
+            cursors: [cursor, Cursor::default()],
+            lanes: Lanes::default(),
+            early: Spans::default(),
+            recent: [(answered, Duration::ZERO); 2],
             answered,
             marked: answered,
             last: answered,
@@ -63,12 +86,24 @@ impl Spool {
             due: None,
         };
         spool.recount()?;
-        spool.cursor.take_skipped();
+        spool.cursors[0].take_skipped();
         Ok(spool)
     }
 
     /// Adds a message, whose envelope `fill` appends to the buffer.
-    pub fn push(&mut self, now: Duration, topic: &str, fill: impl FnOnce(&mut Vec<u8>)) {
+    pub fn push(
+        &mut self,
+        now: Duration,
+        topic: &str,
+        urgent: bool,
+        fill: impl FnOnce(&mut Vec<u8>),
+    ) {
+        if urgent {
+            self.lanes.add_urgent(self.last);
+        }
+        if now >= self.recent[1].1 + RECENT {
+            self.recent = [self.recent[1], (self.last, now)];
+        }
         self.log.append_with(|out| {
             out.push(MESSAGE);
             out.extend_from_slice(&(topic.len() as u16).to_be_bytes());
@@ -79,12 +114,38 @@ impl Spool {
         self.due.get_or_insert((self.last, now + SYNC_AFTER));
     }
 
-    /// The next message to send.
-    pub fn next<T>(&mut self, take: impl FnOnce(Spooled<'_>) -> T) -> io::Result<Option<T>> {
-        while self.cursor.position() < self.last {
-            let Some(record) = self.cursor.next(&self.log)? else { break };
-            if let Some(message) = parse(record.body, record.next) {
+    /// The next message to send, when the device's own time is `time`. Backfill that is being
+    /// overtaken is offered only if it `has_room`.
+    pub fn next<T>(
+        &mut self,
+        now: Duration,
+        time: Micros,
+        has_room: bool,
+        take: impl FnOnce(Spooled<'_>) -> T,
+    ) -> io::Result<Option<T>> {
+        while let Some((lane, start)) = self.lanes.choose(self.last, has_room) {
+            let cursor = &mut self.cursors[usize::from(lane != Lane::Main)];
+            cursor.seek(start);
+            while let Some(record) = cursor.next(&self.log)? {
+                let Some(mut message) = parse(record, start) else { continue };
+                if lane == Lane::Main
+                    && self.lanes.live.is_none()
+                    && message.header.time + BACKFILL_AGE < time
+                {
+                    let recent = self.recent.iter().find(|(_, at)| now <= *at + 2 * RECENT);
+                    let live = recent.map_or(self.last, |(end, _)| *end);
+                    if live > start + BACKFILL_WINDOW {
+                        self.lanes.live = Some(live..live);
+                        break;
+                    }
+                }
+                message.backfill = lane == Lane::Main && self.lanes.live.is_some();
+                self.lanes.took(lane, message.span.clone());
                 return Ok(Some(take(message)));
+            }
+            // The rest is damaged.
+            if cursor.position() >= self.last && (lane != Lane::Main || self.lanes.live.is_none()) {
+                self.lanes.took(lane, start..self.last);
             }
         }
         Ok(None)
@@ -92,23 +153,44 @@ impl Spool {
 
     /// Goes back to the oldest unanswered message.
     pub fn rewind(&mut self) {
-        self.cursor.seek(self.answered);
+        self.lanes.rewind(self.answered, &self.early);
     }
 
-    /// Notes that the oldest message, which ends at `next`, has been answered.
-    pub fn answer(&mut self, now: Duration, next: Position) {
-        (self.answered, self.pending) = (next, self.pending.saturating_sub(1));
-        self.due.get_or_insert((next, now + SYNC_AFTER));
+    /// Notes that a message has been answered.
+    pub fn answer(&mut self, now: Duration, span: Span) {
+        self.pending = self.pending.saturating_sub(1);
+        if span.start > self.answered {
+            return self.early.insert(span);
+        }
+        self.answered = self.early.consume(span.end.max(self.answered));
+        self.lanes.trim(self.answered);
+        self.due.get_or_insert((self.answered, now + SYNC_AFTER));
     }
 
     /// Notes that nothing is in flight or left to send.
     pub fn settle(&mut self) {
-        (self.answered, self.pending) = (self.last, 0);
+        (self.answered, self.pending) = (self.early.consume(self.last), 0);
+    }
+
+    /// How far each topic had come among the answered messages that are still in the last segment.
+    pub fn earlier(&self) -> io::Result<HashMap<Arc<str>, Progress>> {
+        let (mut cursor, mut earlier) = (Cursor::at(self.log.active().start), HashMap::default());
+        while let Some(record) = cursor.next(&self.log)?.filter(|it| it.next <= self.answered) {
+            if let Some(Spooled { topic, header: DeviceHeader { origin, .. }, .. }) =
+                parse(record, 0)
+            {
+                earlier.insert(
+                    topic.into(),
+                    Progress { stream: origin.stream, count: origin.sequence + 1 },
+                );
+            }
+        }
+        Ok(earlier)
     }
 
     /// The bytes found damaged since the last call, if any were.
     pub fn take_damage(&mut self) -> Option<u64> {
-        Some(std::mem::take(&mut self.damaged) + self.cursor.take_skipped())
+        Some(std::mem::take(&mut self.damaged) + self.cursors[0].take_skipped())
             .filter(|bytes| *bytes > 0)
     }
 
@@ -125,7 +207,7 @@ impl Spool {
         self.log.sync()?;
         let (mut cursor, mut oldest) = (Cursor::at(self.answered), None);
         while let Some(record) = cursor.next(&self.log)? {
-            let epoch = parse(record.body, record.next).map(|message| message.header.epoch);
+            let epoch = parse(record, 0).map(|message| message.header.epoch);
             oldest = oldest.into_iter().chain(epoch).min();
         }
         Ok(oldest)
@@ -177,25 +259,30 @@ impl Spool {
 
     /// Copies the messages of a spool whose process has gone, and syncs them.
     pub fn adopt(&mut self, mut other: Self) -> io::Result<()> {
-        while other
-            .next(|it| {
-                self.push(Duration::ZERO, it.topic, |out| out.extend_from_slice(it.envelope))
-            })?
-            .is_some()
-        {
-            self.write()?;
+        let cursor = &mut other.cursors[0];
+        cursor.seek(other.answered);
+        while let Some(record) = cursor.next(&other.log)? {
+            if let Some(Spooled { topic, envelope, header, .. }) = parse(record, 0) {
+                let urgent = header.flags.has(Flags::URGENT);
+                self.push(Duration::ZERO, topic, urgent, |out| out.extend_from_slice(envelope));
+                self.write()?;
+            }
         }
-        self.damaged += other.cursor.take_skipped();
+        self.damaged += cursor.take_skipped();
         self.log.sync()
     }
 
     fn recount(&mut self) -> io::Result<()> {
-        self.rewind();
-        while let Some(record) = self.cursor.next(&self.log)? {
-            if parse(record.body, record.next).is_some() {
+        self.cursors[0].seek(self.answered);
+        while let Some(record) = self.cursors[0].next(&self.log)? {
+            if let Some(message) = parse(record, self.last) {
+                if message.header.flags.has(Flags::URGENT) {
+                    self.lanes.add_urgent(self.last);
+                }
                 (self.last, self.pending) = (record.next, self.pending + 1);
             }
         }
+        self.recent = [(self.last, Duration::ZERO); 2];
         self.rewind();
         Ok(())
     }
@@ -214,13 +301,15 @@ impl Spool {
     }
 }
 
-fn parse(body: &[u8], next: Position) -> Option<Spooled<'_>> {
-    let [MESSAGE, high, low, rest @ ..] = body else { return None };
+/// The message in a record, if it holds one. The message before it ended at `start`.
+fn parse(record: Record<'_>, start: Position) -> Option<Spooled<'_>> {
+    let [MESSAGE, high, low, rest @ ..] = record.body else { return None };
     let (topic, envelope) = rest.split_at_checked(u16::from_be_bytes([*high, *low]).into())?;
     Some(Spooled {
         topic: str::from_utf8(topic).ok()?,
         envelope,
         header: DeviceHeader::parse(envelope).ok()?,
-        next,
+        span: start..record.next,
+        backfill: false,
     })
 }

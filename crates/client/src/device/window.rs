@@ -4,37 +4,58 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealmq_mqtt::{Publish, QoS, Version};
-use sealmq_store::Position;
+use sealmq_mqtt::{Abilities, Publish, QoS, Reason, Version};
 use sealmq_wire::Refusal;
 use sealmq_wire::envelope::Origin;
+use sealmq_wire::heartbeat::Progress;
 use sealmq_wire::receipt::Receipt;
 
+use super::beats::Beats;
 use super::keeper::Keeper;
-use super::spool::{Spool, Spooled};
+use super::lanes::Span;
+use super::spool::{BACKFILL_WINDOW, Spool, Spooled};
 use crate::Error;
 use crate::clock::Now;
 
 /// The most messages and bytes that wait for receipts at once.
 const MAX_FLIGHTS: usize = 4096;
 const MAX_BYTES: usize = 4 << 20;
-/// How long the oldest message may go unanswered before it is sent again on a new connection. It
-/// doubles each time, so an image on a slow link gets through in the end.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+/// A stock broker drops what overflows its queue, which in Mosquitto holds 1,000 for all devices
+/// together. The number in flight there stays between these, and halves at each loss.
+const STOCK_FLIGHTS: (usize, usize) = (1, 256);
+/// How long the oldest message may go unanswered before it is sent again on a new connection: with
+/// nowhere else to go, with a standby, and once later messages have been answered.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_WITH_STANDBY: Duration = Duration::from_secs(4);
+const PATIENCE_OVERTAKEN: Duration = Duration::from_secs(1);
+/// For a message longer than this, patience doubles each time, so that an image on a slow link
+/// gets through in the end.
+const LONG: usize = 16 << 10;
 
 #[derive(Default)]
 pub(crate) struct Window {
-    /// How many more PUBLISH packets the broker will take.
-    pub credit: u16,
     pub answered: u64,
     pub refused: u64,
     /// The refusals that the caller has yet to be told of.
     pub refusal: Option<Error>,
+    /// The longest packet that the broker takes, if it has been met.
+    pub max_packet: Option<usize>,
+    /// The size of a packet that is held back for being longer.
+    pub oversize: Option<usize>,
+    /// How many more PUBLISH packets the broker will take.
+    credit: u16,
+    /// Why the broker last turned a message down.
+    objection: Option<Reason>,
     flights: VecDeque<Flight>,
-    bytes: usize,
+    /// The bytes in flight, and those of them that are backfill.
+    bytes: (usize, usize),
+    /// How many may be in flight, if the broker is a stock one.
+    stock_flights: Option<usize>,
     packet_id: u16,
     /// When the oldest flight became the oldest, and how often in a row patience has run out.
     waiting: (Duration, u32),
+    overtaken: bool,
+    has_standby: bool,
 }
 
 struct Flight {
@@ -42,56 +63,101 @@ struct Flight {
     epoch: u16,
     topic: Arc<str>,
     len: usize,
-    next: Position,
+    span: Span,
+    backfill: bool,
     answered: bool,
 }
 
 impl Window {
     pub fn clear(&mut self) {
-        (self.credit, self.bytes) = (0, 0);
+        (self.credit, self.bytes, self.overtaken, self.objection) = (0, (0, 0), false, None);
         self.flights.clear();
     }
 
+    /// Starts on a connection.
+    pub fn open(&mut self, abilities: Abilities, stock: bool) {
+        (self.credit, self.max_packet) =
+            (abilities.receive_maximum, Some(abilities.max_packet as usize));
+        self.stock_flights = stock.then(|| self.stock_flights.unwrap_or(STOCK_FLIGHTS.1));
+        self.oversize = None;
+    }
+
     pub fn has_room(&self) -> bool {
-        self.credit > 0 && self.flights.len() < MAX_FLIGHTS && self.bytes < MAX_BYTES
+        let most = self.stock_flights.unwrap_or(MAX_FLIGHTS);
+        self.credit > 0 && self.flights.len() < most && self.bytes.0 < MAX_BYTES
+    }
+
+    /// The id for another QoS 1 packet, if the broker will take one.
+    pub fn next_id(&mut self) -> Option<u16> {
+        self.credit = self.credit.checked_sub(1)?;
+        self.packet_id = self.packet_id % (u16::MAX - 1) + 1;
+        Some(self.packet_id)
+    }
+
+    /// A PUBACK may be forged or sent from memory, so it clears nothing.
+    pub fn take_ack(&mut self, reason: Reason) {
+        self.credit = self.credit.saturating_add(1);
+        self.objection = reason.is_error().then_some(reason).or(self.objection);
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.flights.front().map(|_| self.waiting.0 + FIRST_PATIENCE * (1 << self.waiting.1))
+        let oldest = self.flights.front()?;
+        let patience = match (self.overtaken, self.has_standby) {
+            (true, _) => PATIENCE_OVERTAKEN,
+            (_, true) => PATIENCE_WITH_STANDBY,
+            _ => PATIENCE,
+        };
+        Some(self.waiting.0 + patience * if oldest.len > LONG { 1 << self.waiting.1 } else { 1 })
     }
 
-    pub fn check_patience(&mut self, now: Now) -> Result<(), Error> {
+    pub fn check_patience(&mut self, now: Now, has_standby: bool) -> Result<(), Error> {
+        self.has_standby = has_standby;
         match self.deadline() {
             None => self.waiting.0 = now.steady,
             Some(deadline) if now.steady >= deadline => {
                 self.waiting.1 = (self.waiting.1 + 1).min(6);
-                return Err(Error::connection("the gateway has sent no receipt"));
+                self.stock_flights = self.stock_flights.map(|most| STOCK_FLIGHTS.0.max(most / 2));
+                let objection =
+                    self.objection.map(|reason| format!(", and the broker says: {reason}"));
+                let objection = objection.unwrap_or_default();
+                return Err(Error::Connection(format!(
+                    "the gateway has sent no receipt{objection}"
+                )));
             }
             Some(_) => {}
         }
         Ok(())
     }
 
-    /// Appends the PUBLISH packet for the next spooled message, and says whether there was one.
+    /// Appends the PUBLISH packet for the next spooled message, and says whether there was one. One
+    /// that the broker cannot take stays in the spool, and holds nothing up.
     pub fn send_next(
         &mut self,
+        now: Now,
         keeper: &Keeper,
         spool: &mut Spool,
+        version: Version,
         out: &mut Vec<u8>,
     ) -> Result<bool, Error> {
-        let id = self.packet_id % (u16::MAX - 1) + 1;
-        let Some(flight) = spool
-            .next(|message| launch(keeper, self.flights.back(), message, id, out))?
-            .transpose()?
-        else {
-            if self.flights.is_empty() {
-                spool.settle();
+        let has_room = self.bytes.1 < BACKFILL_WINDOW as usize;
+        let sent = spool.next(now.steady, keeper.time(now).0, has_room, |message| {
+            let publish =
+                Publish { qos: QoS::AtLeastOnce, ..Publish::new(message.topic, message.envelope) };
+            if self.max_packet.is_some_and(|most| publish.size(version) > most) {
+                self.oversize = Some(publish.size(version));
+                return Ok(());
             }
-            return Ok(false);
-        };
-        (self.packet_id, self.credit, self.bytes) = (id, self.credit - 1, self.bytes + flight.len);
-        self.flights.push_back(flight);
-        Ok(true)
+            Publish { id: self.next_id().unwrap_or_default(), ..publish }.encode(version, out)?;
+            let flight = launch(keeper, self.flights.back(), message, out)?;
+            self.bytes.0 += flight.len;
+            self.bytes.1 += if flight.backfill { flight.len } else { 0 };
+            self.flights.push_back(flight);
+            Ok::<_, Error>(())
+        })?;
+        if sent.is_none() && self.flights.is_empty() && self.oversize.is_none() {
+            spool.settle();
+        }
+        sent.transpose().map(|sent| sent.is_some())
     }
 
     /// A receipt that does not verify is ignored: it is forged, or for another process's stream.
@@ -101,6 +167,7 @@ impl Window {
         bytes: &[u8],
         keeper: &Keeper,
         spool: &mut Spool,
+        beats: &mut Beats,
     ) -> Result<(), Error> {
         let Ok((receipt, tag)) = Receipt::parse(bytes) else { return Ok(()) };
         let covers = |flight: &&mut Flight| {
@@ -109,19 +176,28 @@ impl Window {
         };
         let count = (receipt.last - receipt.first) as usize + 1;
         let mut covered = self.flights.iter_mut().filter(covers).take(count).peekable();
-        let key = covered.peek().and_then(|first| {
-            Some(keeper.secret(first.epoch)?.stream_key(&receipt.stream, &first.topic))
-        });
+        let Some(first) = covered.peek() else { return Ok(()) };
+        let key = keeper.secret(first.epoch).map(|it| it.stream_key(&receipt.stream, &first.topic));
         if !key.is_some_and(|key| key.verifies(&receipt, &tag)) {
             return Ok(());
         }
-        if receipt.refusal == Some(Refusal::Suite) {
-            return Err(Error::connection(
-                "the policy's suites changed, so readings are sealed again",
-            ));
+        match receipt.refusal {
+            Some(Refusal::Suite) => {
+                return Err(Error::connection(
+                    "the policy's suites changed, so readings are sealed again",
+                ));
+            }
+            Some(_) => {}
+            None => {
+                let progress =
+                    Progress { stream: receipt.stream, count: receipt.last.saturating_add(1) };
+                beats.note(now.steady, &first.topic, Some(progress));
+            }
         }
         for flight in covered.filter(|flight| !flight.answered) {
             flight.answered = true;
+            spool.answer(now.steady, flight.span.clone());
+            self.answered += 1;
             let Some(refusal) = receipt.refusal else { continue };
             self.refused += 1;
             match &mut self.refusal {
@@ -132,26 +208,29 @@ impl Window {
                 }
             }
         }
+        // Receipts come in order, so a stock broker has dropped the oldest or its receipt.
+        if self.stock_flights.is_some() && !std::mem::replace(&mut self.overtaken, true) {
+            self.waiting.0 = now.steady;
+        }
         while let Some(flight) = self.flights.pop_front_if(|flight| flight.answered) {
-            spool.answer(now.steady, flight.next);
-            (self.bytes, self.answered, self.waiting) =
-                (self.bytes - flight.len, self.answered + 1, (now.steady, 0));
+            self.bytes.0 -= flight.len;
+            self.bytes.1 -= if flight.backfill { flight.len } else { 0 };
+            (self.waiting, self.overtaken) = ((now.steady, 0), false);
+            self.stock_flights = self.stock_flights.map(|most| STOCK_FLIGHTS.1.min(most + 1));
         }
         Ok(())
     }
 }
 
-/// Seals the message again on its way out if the gateway has lost its secret or banned its suite.
+/// Seals the message at the end of `out` again if the gateway has lost its secret or banned its
+/// suite.
 fn launch(
     keeper: &Keeper,
     previous: Option<&Flight>,
     message: Spooled<'_>,
-    id: u16,
-    out: &mut Vec<u8>,
+    out: &mut [u8],
 ) -> Result<Flight, Error> {
-    let Spooled { topic, envelope, header, next } = message;
-    Publish { qos: QoS::AtLeastOnce, id, ..Publish::new(topic, envelope) }
-        .encode(Version::V5, out)?;
+    let Spooled { topic, envelope, header, span, backfill } = message;
     let (credentials, mut epoch) = (keeper.identity.credentials(), header.epoch);
     let allowed = &credentials.card.suites;
     let suite = if allowed.contains(&header.suite) {
@@ -171,5 +250,6 @@ fn launch(
     let topic = previous
         .filter(|flight| *flight.topic == *topic)
         .map_or_else(|| topic.into(), |flight| flight.topic.clone());
-    Ok(Flight { origin: header.origin, epoch, topic, len: envelope.len(), next, answered: false })
+    let (origin, len) = (header.origin, envelope.len());
+    Ok(Flight { origin, epoch, topic, len, span, backfill, answered: false })
 }

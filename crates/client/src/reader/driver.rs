@@ -8,10 +8,11 @@ use std::time::Duration;
 use sealmq_store::{Disk, Folder};
 use sealmq_wire::access::Role;
 
-use super::{Event, Notice, ReaderCounters, ReaderOptions, ReaderSession};
+use super::{Event, Gateway, Notice, ReaderCounters, ReaderOptions, ReaderSession};
 use crate::clock::Now;
-use crate::connection::{self, Backoff, Connection, Network, Target};
-use crate::{Address, Error, Identity, identity};
+use crate::connection::{self, Connection, Network, Target};
+use crate::route::Itinerary;
+use crate::{Error, Identity, identity};
 
 /// A subscriber.
 ///
@@ -24,8 +25,9 @@ pub struct Reader {
     network: Network,
     main: Option<Connection>,
     lane: Option<Connection>,
-    address: Address,
-    backoff: Backoff,
+    itinerary: Itinerary,
+    /// Where the main connection leads.
+    target: Option<Target>,
     retry_at: Duration,
     /// Why the reader is not subscribed, if it is not.
     problem: Option<String>,
@@ -50,7 +52,12 @@ impl Reader {
     ) -> Result<Self, Error> {
         let (folder, deadline) =
             (identity.as_ref(), Now::read().steady.saturating_add(options.patience));
-        let identity = Identity::open(folder, &options.address, options.patience)?;
+        let identity = Identity::open_locked(
+            folder,
+            &options.address,
+            options.patience,
+            options.lock.clone(),
+        )?;
         identity.require(Role::Reader)?;
         let filters: Vec<String> = filters.iter().map(|filter| filter.as_ref().into()).collect();
         let disk = options
@@ -62,7 +69,8 @@ impl Reader {
             .map(|disk| identity::try_claim(disk.path())?.ok_or(Error::Busy))
             .transpose()?;
         let mut reader = Self {
-            address: options.address.clone(),
+            itinerary: Itinerary::new(options.address.clone()),
+            target: None,
             session: ReaderSession::new(
                 identity,
                 filters,
@@ -72,7 +80,6 @@ impl Reader {
             network: Network::new()?,
             main: None,
             lane: None,
-            backoff: Backoff::default(),
             retry_at: Duration::ZERO,
             problem: None,
             opened: false,
@@ -81,9 +88,7 @@ impl Reader {
         };
         while !reader.session.is_subscribed() {
             if Now::read().steady >= deadline {
-                let address = reader
-                    .address
-                    .describe(&reader.session.identity().credentials().membership.home);
+                let address = reader.itinerary.describe(reader.session.identity());
                 return Err(Error::Unreachable {
                     address,
                     cause: reader.problem.unwrap_or("it has not answered".into()),
@@ -140,6 +145,11 @@ impl Reader {
         self.session.counters()
     }
 
+    /// The gateways whose status has come, and how each is.
+    pub fn gateways(&self) -> Vec<Gateway> {
+        self.session.gateways()
+    }
+
     /// Whether envelopes are coming over the node's plain listener.
     pub fn uses_lane(&self) -> bool {
         self.lane.is_some()
@@ -161,11 +171,17 @@ impl Reader {
     fn turn(&mut self, deadline: Duration) -> Result<(), Error> {
         self.check_process()?;
         self.exchange(deadline).or_else(|error| self.recover(error))?;
-        if self.session.is_subscribed() && self.problem.take().is_some() {
-            self.backoff = Backoff::default();
-            if self.opened {
-                self.session.notify(Notice::Reconnected);
-            }
+        if !self.session.is_subscribed() {
+            return Ok(());
+        }
+        let now = Now::read().steady;
+        self.itinerary.connected(now);
+        if self.problem.take().is_some() && self.opened {
+            self.session.notify(Notice::Reconnected);
+        }
+        if self.itinerary.should_return(now, self.session.identity()) {
+            (self.main, self.lane, self.retry_at) = (None, None, now);
+            self.session.disconnected();
         }
         Ok(())
     }
@@ -178,43 +194,32 @@ impl Reader {
             if now.steady < self.retry_at {
                 return self.network.sleep(deadline.min(self.retry_at));
             }
-            let tls = self.session.identity().tls()?;
-            let target = Target::new(
-                &self.session.identity().credentials().membership.home,
-                &self.address,
-                Some(tls),
-            );
-            let main = Connection::open(
-                self.network.registry(),
-                connection::MAIN,
-                &target,
-                &self.backoff,
-            )?;
-            return self.session.connect(&mut self.main.insert(main).out);
+            let (target, via) = self.itinerary.current(self.session.identity(), false)?;
+            let (registry, attempt) = (self.network.registry(), self.itinerary.attempts());
+            let main =
+                Connection::open(registry, connection::MAIN, self.target.insert(target), attempt)?;
+            return self.session.connect_via(via, &mut self.main.insert(main).out);
         };
         self.session.tend(now, &mut main.out)?;
         main.send(&mut self.network.scratch, now)?;
-        let wakes_at =
-            deadline.min(main.deadline()).min(self.session.deadline().unwrap_or(deadline));
+        let ready = self.session.has_ready() && self.opened;
+        let due = [self.session.deadline(), self.itinerary.deadline(), ready.then_some(now.steady)];
+        let wakes_at = due.into_iter().flatten().fold(deadline.min(main.deadline()), Duration::min);
         self.network.wait(wakes_at, [Some(main), self.lane.as_mut()])?;
         let (now, scratch) = (Now::read(), &mut self.network.scratch);
         main.receive(scratch, now, |packet, _| self.session.handle(now, packet))?;
-        main.pulse(now)?;
+        main.pulse(now, !self.session.identity().standbys().is_empty())?;
         if let Some(lane) = &mut self.lane {
             let result = lane.send(scratch, now).and_then(|()| {
                 lane.receive(scratch, now, |packet, _| self.session.handle_lane(now, packet))
             });
             return result.map_err(|error| self.session.lane_failed(error));
         }
-        if let Some(offer) = self.session.take_lane() {
-            let address = Address {
-                plain_port: self.address.plain_port.or(Some(offer.port)),
-                ..self.address.clone()
-            };
-            let target =
-                Target::new(&self.session.identity().credentials().membership.home, &address, None);
+        if let Some((offer, main)) = self.session.take_lane().zip(self.target.as_ref()) {
+            let (target, attempt) =
+                (self.itinerary.lane(main, offer.port), self.itinerary.attempts());
             let lane =
-                Connection::open(self.network.registry(), connection::LANE, &target, &self.backoff);
+                Connection::open(self.network.registry(), connection::LANE, &target, attempt);
             self.lane.insert(lane.map_err(|error| self.session.lane_failed(error))?).out =
                 offer.connect;
         }
@@ -225,7 +230,7 @@ impl Reader {
     fn recover(&mut self, error: Error) -> Result<(), Error> {
         (self.main, self.lane) = (None, None);
         self.session.disconnected();
-        self.retry_at = Now::read().steady + self.backoff.next_wait();
+        self.retry_at = self.itinerary.failed(Now::read().steady, self.session.identity(), &error);
         if !error.is_transient() {
             return Err(error);
         }

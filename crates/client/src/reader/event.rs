@@ -49,6 +49,8 @@ pub struct Message {
     pub best_effort: bool,
     /// Whether an unmodified client sent it as plaintext, so that only the broker vouches for it.
     pub attested: bool,
+    /// Whether it was published as an alarm, which may overtake its stream.
+    pub urgent: bool,
 }
 
 /// Something that an operator should be shown.

@@ -5,7 +5,9 @@ mod event;
 mod opener;
 mod options;
 mod position;
+mod repair;
 mod session;
+mod vigil;
 
 pub use driver::Reader;
 pub use event::{Event, Gap, Gateway, Message, Notice, ReaderCounters};

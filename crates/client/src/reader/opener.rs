@@ -1,15 +1,17 @@
 //! Whom a reader trusts and which keys it holds, and so whether an envelope opens.
 
+use std::collections::BTreeSet;
 use std::iter;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use sealmq_seal::batch::{Verified, Verifier};
+use sealmq_seal::bulletin;
 use sealmq_seal::channel::{ChannelKey, ChannelOpener};
 use sealmq_seal::sign::{self, VerifyingKey};
 use sealmq_seal::wrap::{Expected, WrappingKey};
 use sealmq_wire::envelope::{ChannelEnvelope, ChannelHeader, Flags, StreamId};
-use sealmq_wire::message::{Purpose, Signed, Wrap};
+use sealmq_wire::message::{Purpose, Signed, Statement, Wrap};
 use sealmq_wire::policy::{SiteId, View, ViewSource};
 use sealmq_wire::{MemberId, Micros, Refusal, topic, versioned};
 
@@ -30,6 +32,8 @@ pub(crate) struct Opener {
     lost: HashSet<(MemberId, u32)>,
     gateways: HashMap<MemberId, Option<Gateway>>,
     sources: HashMap<MemberId, ViewSource>,
+    /// The gateways that are not revoked and speak for any source.
+    speakers: BTreeSet<MemberId>,
     /// Wraps by gateway, epoch and name. Most are old, so each is opened only when it is needed.
     wraps: HashMap<(MemberId, u32), HashMap<String, Signed<Wrap>>>,
     /// What has come since these were last dropped.
@@ -79,6 +83,7 @@ impl Opener {
             lost: HashSet::default(),
             gateways: HashMap::default(),
             sources: HashMap::default(),
+            speakers: BTreeSet::new(),
             wraps: HashMap::default(),
             wrap_bytes: 0,
             keys: HashMap::default(),
@@ -111,6 +116,8 @@ impl Opener {
         });
         self.gateways = gateways.collect();
         self.sources = view.sources.into_iter().map(|source| (source.id, source)).collect();
+        let speakers = self.sources.values().flat_map(|source| source.gateways.iter().copied());
+        self.speakers = speakers.filter(|id| self.gateway_name(*id).is_some()).collect();
         self.view_version = view.version;
         self.streams.clear();
         Ok(())
@@ -143,6 +150,37 @@ impl Opener {
             self.open_wraps(gateway, epoch, now);
         }
         Ok(())
+    }
+
+    pub fn speakers(&self) -> &BTreeSet<MemberId> {
+        &self.speakers
+    }
+
+    /// The gateways that may have a device's messages.
+    pub fn speakers_for(&self, device: MemberId) -> Vec<MemberId> {
+        let all = self.sources.get(&device).into_iter().flat_map(|source| &source.gateways);
+        all.copied().filter(|id| self.speakers.contains(id)).collect()
+    }
+
+    pub fn gateway_name(&self, id: MemberId) -> Option<&str> {
+        Some(&self.gateways.get(&id)?.as_ref()?.name)
+    }
+
+    pub fn source_name(&self, id: MemberId) -> &str {
+        self.sources.get(&id).map_or("", |source| &source.name)
+    }
+
+    /// Verifies a bulletin of the gateway called `name`, if the view has it, and gives that too.
+    pub fn bulletin<T: Statement>(
+        &self,
+        name: &str,
+        bytes: &[u8],
+    ) -> Result<Option<(MemberId, Arc<str>, T)>, Refusal> {
+        let mut gateways = self.gateways.iter().filter_map(|(id, it)| Some((*id, it.as_ref()?)));
+        let Some((id, gateway)) = gateways.find(|(_, it)| *it.name == *name) else {
+            return Ok(None);
+        };
+        Ok(Some((id, gateway.name.clone(), bulletin::verify(&self.site, &gateway.key, bytes)?)))
     }
 
     /// Checks the gateway's signature, and gives its name.
@@ -194,6 +232,7 @@ impl Opener {
             retain: header.flags.has(Flags::RETAIN),
             best_effort: header.flags.has(Flags::BEST_EFFORT),
             attested,
+            urgent: header.flags.has(Flags::URGENT),
         })
     }
 

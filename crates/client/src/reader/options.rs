@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use sealmq_seal::sign;
-use sealmq_wire::versioned;
+use sealmq_seal::{Secret, sign};
+use sealmq_wire::{MemberId, versioned};
 
 use crate::Address;
 
@@ -23,6 +23,12 @@ pub struct ReaderOptions {
     pub best_effort: bool,
     /// Whether to take envelopes over the node's plain listener if it has one. It is the default.
     pub lane: bool,
+    /// Whether to be told of gateways' security events.
+    pub security: bool,
+    /// With `(k, n)`, this is the k-th of n readers, from 1, that divide the devices among them.
+    pub share: Option<(u32, u32)>,
+    /// A key under which to keep the identity's own keys. See [`Identity::open_locked`](crate::Identity::open_locked).
+    pub lock: Option<Secret>,
 }
 
 impl Default for ReaderOptions {
@@ -35,6 +41,9 @@ impl Default for ReaderOptions {
             attested: false,
             best_effort: false,
             lane: true,
+            security: false,
+            share: None,
+            lock: None,
         }
     }
 }
@@ -43,8 +52,13 @@ impl ReaderOptions {
     /// What tells one of an identity's read positions from another.
     pub(crate) fn session_name(&self, filters: &[String]) -> String {
         let filters: std::collections::BTreeSet<_> = filters.iter().collect();
-        hex::encode(
-            &sign::digest(&versioned::encode(&(filters, self.attested, self.best_effort)))[..8],
-        )
+        let mut bytes = versioned::encode(&(filters, self.attested, self.best_effort));
+        bytes.extend(self.share.iter().flat_map(versioned::encode));
+        hex::encode(&sign::digest(&bytes)[..8])
+    }
+
+    /// Whether `device` is in this reader's share. Devices' numbers are random.
+    pub(crate) fn takes(&self, device: MemberId) -> bool {
+        self.share.is_none_or(|(share, shares)| device % shares + 1 == share)
     }
 }

@@ -3,7 +3,7 @@
 //! It is a log of [`Update`]s. Each holds the streams that changed, and each segment starts with
 //! one that holds them all.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -25,7 +25,7 @@ const SMALLEST_SEGMENT: u64 = 256 << 10;
 /// The most streams in one record.
 const CHUNK: usize = 4096;
 
-type Key = (MemberId, StreamId);
+pub(crate) type Key = (MemberId, StreamId);
 
 #[derive(Default)]
 pub(crate) struct Position {
@@ -95,6 +95,24 @@ impl Position {
             }
             _ => Novelty::Next,
         }
+    }
+
+    /// One more than a stream's highest sequence number, and its latest gateway time.
+    pub fn end_of(&self, key: Key) -> Option<(u32, Micros)> {
+        let seen = self.streams.get(&key)?;
+        Some((seen.ranges.last()?.saturating_add(1), seen.last_time))
+    }
+
+    /// The runs within `wanted` that have not been seen.
+    pub fn missing(&self, key: Key, wanted: Range<u32>) -> impl Iterator<Item = Range<u32>> {
+        let runs = self.streams.get(&key).into_iter().flat_map(|seen| seen.ranges.runs());
+        let mut from = wanted.start;
+        let before = move |run: RangeInclusive<u32>| {
+            let missing = from..wanted.end.min(*run.start());
+            from = from.max(run.end().saturating_add(1));
+            missing
+        };
+        runs.chain([u32::MAX..=u32::MAX]).map(before).filter(|missing| !missing.is_empty())
     }
 
     pub fn record(&mut self, origin: Origin, gateway_time: Micros) {

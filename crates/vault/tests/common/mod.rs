@@ -17,7 +17,7 @@ use sealmq_wire::access::{Principal, Role};
 use sealmq_wire::envelope::Flags;
 use sealmq_wire::link::{self, OpenFrame, Output, Verdict};
 use sealmq_wire::message::{Ask, Request};
-use sealmq_wire::{Refusal, Suite, control, versioned};
+use sealmq_wire::{Refusal, Suite, control, report, versioned};
 
 pub const TOPIC: &str = "ward1/bed1/ecg";
 
@@ -88,6 +88,7 @@ impl Node {
         self.vault = Vault::open(self.host.clone(), root(), self.settings.clone()).unwrap();
         self.vault.attach().unwrap();
         self.collect();
+        self.send(report::TOPIC, &versioned::encode(&report::Report::default())).unwrap();
     }
 
     pub fn now(&self) -> u64 {

@@ -5,17 +5,17 @@ use std::mem;
 use std::time::Duration;
 
 use foldhash::HashSet;
-use sealmq_mqtt::{Publish, Subscribe, SubscribeOptions, Version};
+use sealmq_mqtt::{Publish, Subscribe, SubscribeOptions};
 use sealmq_seal::channel;
 use sealmq_wire::control::{self, subject};
-use sealmq_wire::envelope::{ChannelEnvelope, Flags};
+use sealmq_wire::envelope::{ChannelEnvelope, DeviceHeader, Flags};
 use sealmq_wire::message::Ask;
-use sealmq_wire::{MemberId, Refusal, topic, versioned};
+use sealmq_wire::{MemberId, Refusal, bulletin, topic, versioned};
 
-use super::{ASK_AGAIN, COMMIT_DELAY, Owed, ReaderSession};
+use super::{ASK_AGAIN, COMMIT_DELAY, Item, Opened, Owed, ReaderSession};
 use crate::clock::Now;
 use crate::reader::opener::Closed;
-use crate::{Credentials, Error, Event, Notice};
+use crate::{Credentials, Error, Notice};
 
 /// How long a message from an unknown gateway or device waits for a newer view.
 const STRANGER_WAIT: Duration = Duration::from_secs(10);
@@ -73,6 +73,10 @@ impl Held {
             .for_each(|waiting| self.push(waiting));
     }
 
+    pub fn holds(&self, topic: &str) -> bool {
+        self.lines.iter().any(|(_, held)| held == topic)
+    }
+
     fn push(&mut self, waiting: Waiting) {
         // A key that was pushed is usually a moment behind, so the first request waits a little.
         self.ask_at.get_or_insert(waiting.since + COMMIT_DELAY);
@@ -92,6 +96,13 @@ impl ReaderSession {
     pub(super) fn take(&mut self, now: Now, publish: Publish<'_>) -> Result<(), Error> {
         let Publish { topic, payload, id, retain, .. } = publish;
         let arrival = Arrival { topic, envelope: payload, id, way: Way::Tls };
+        if bulletin::split(topic).is_some() {
+            let outcome =
+                if payload.is_empty() { Ok(()) } else { self.take_bulletin(now, topic, payload) };
+            outcome.err().into_iter().for_each(|refusal| self.refuse(topic, refusal, None));
+            self.pass_over(id);
+            return Ok(());
+        }
         let Some(what) = control::inbox_subject(topic) else { return self.offer(now, arrival) };
         let outcome = match what.split_once('/').unwrap_or((what, "")) {
             _ if payload.is_empty() => Ok(()),
@@ -105,11 +116,19 @@ impl ReaderSession {
                 None => Err(Refusal::Malformed),
             },
             (subject::KEY, path) => self.opener.take_wrap(path, payload, !retain, now.wall),
+            (subject::RESENT, from) => {
+                if let Some((from, answer)) = from.parse().ok().zip(versioned::decode(payload).ok())
+                {
+                    self.repairs.take_answer(from, answer);
+                }
+                Ok(())
+            }
+            (subject::ROSTER, _) => self.identity.take_roster(payload)?,
             (subject::CARD, _) => self.identity.take_card(payload)?,
             (subject::VIEW, _) => self.take_view(payload)?,
             _ => Ok(()),
         };
-        self.ready.extend((id != 0).then_some((None, Some(Owed { id, mark: None }))));
+        self.pass_over(id);
         for refusal in outcome.err().into_iter().chain(mem::take(&mut self.opener.bad_wraps)) {
             self.refuse(topic, refusal, None);
         }
@@ -120,8 +139,14 @@ impl ReaderSession {
         let Arrival { topic, id, way, .. } = arrival;
         // An empty message is how a retained value is cleared. If one was put in an envelope's place
         // on the lane, the broker misses that envelope's mark.
-        if arrival.envelope.is_empty() {
-            self.ready.extend((id != 0).then_some((None, Some(Owed { id, mark: None }))));
+        // On a stock broker, a device's own envelope comes too, before the gateway has resealed it.
+        let unsealed =
+            self.via.stock.is_some() && arrival.envelope.first() == Some(&DeviceHeader::FORMAT);
+        if id != 0 {
+            self.idle_since = None;
+        }
+        if arrival.envelope.is_empty() || unsealed {
+            self.pass_over(id);
             return Ok(());
         }
         let Ok(envelope) = ChannelEnvelope::parse(arrival.envelope) else {
@@ -158,7 +183,9 @@ impl ReaderSession {
         let (mut asked, mut overdue, mut strangers) = (HashSet::default(), Vec::new(), false);
         for Waiting { line: (gateway, topic), since, lacks, .. } in &self.held.queue {
             let waited = now.steady.saturating_sub(*since);
-            strangers |= matches!(lacks, Some(Closed::Stranger)) && waited >= STRANGER_WAIT;
+            // A stock broker may have dropped the view, and may retain none.
+            let wait = if self.via.stock.is_some() { Duration::ZERO } else { STRANGER_WAIT };
+            strangers |= matches!(lacks, Some(Closed::Stranger)) && waited >= wait;
             let Some(Closed::NoKey(name, epoch)) = lacks else { continue };
             // One key usually opens every topic that waits, so ask for each scope once.
             let filter = self
@@ -178,8 +205,7 @@ impl ReaderSession {
                     epoch: *epoch,
                     topic: topic.clone(),
                 });
-                Publish::new(&control::request(name, self.identity.name()), &request)
-                    .encode(Version::V5, out)?;
+                self.request(name, &request, out)?;
                 overdue.extend((waited >= 2 * ASK_AGAIN).then(|| topic.clone()));
             }
         }
@@ -191,7 +217,8 @@ impl ReaderSession {
                 filters: vec![(&view, SubscribeOptions::default())],
                 properties: Default::default(),
             }
-            .encode(Version::V5, out)?;
+            .encode(self.via.version(), out)?;
+            self.ask_for_view(out)?;
         }
         for topic in overdue {
             if self.first_telling(&topic) {
@@ -199,6 +226,20 @@ impl ReaderSession {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn ask_for_view(&self, out: &mut Vec<u8>) -> Result<(), Error> {
+        match self.via.stock {
+            Some(_) => {
+                self.request(self.via.node(&self.identity), &self.identity.ask(&Ask::View), out)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Acknowledges, in its turn, a packet that the caller is not given.
+    fn pass_over(&mut self, id: u16) {
+        self.ready.extend((id != 0).then_some((Item::Nothing, Some(Owed { id, mark: None }))));
     }
 
     fn take_view(&mut self, bytes: &[u8]) -> Result<Result<(), Refusal>, Error> {
@@ -260,7 +301,7 @@ impl ReaderSession {
         let is_record = header.flags.has(Flags::PRIVATE) && !matches!(way, Way::Inbox(_));
         let opened = if misplaced || !topic::any_covers(&self.filters, topic) {
             Err(Refusal::Forbidden.into())
-        } else if is_record || header.flags.has(Flags::HEARTBEAT) {
+        } else if is_record || !self.options.takes(header.origin.device) {
             self.opener.verify(topic, envelope).map(|_| None)
         } else {
             self.opener.open(topic, envelope, now.wall).map(Some)
@@ -272,7 +313,10 @@ impl ReaderSession {
             Ok(message) => {
                 let owed =
                     (id != 0).then(|| Owed { id, mark: (way == Way::Lane).then(|| header.mark()) });
-                self.ready.push_back((message.map(Event::Message), owed));
+                let (gateway, resent) = (header.gateway, id == 0 && matches!(way, Way::Inbox(_)));
+                let heartbeat = header.flags.has(Flags::HEARTBEAT);
+                let opened = |message| Item::Opened(Opened { message, gateway, heartbeat, resent });
+                self.ready.push_back((message.map_or(Item::Nothing, opened), owed));
                 Ok(None)
             }
             Err(Closed::Refused(refusal)) => self.reject(arrival, refusal).map(|()| None),

@@ -1,6 +1,7 @@
 //! A reader's protocol logic: subscribe, open in order, and acknowledge what is committed.
 
 mod intake;
+mod upkeep;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,22 +9,33 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use sealmq_mqtt::{
-    Ack, AckKind, Connect, Packet, Property, PropertyList, Publish, QoS, RetainHandling, SubAck,
-    Subscribe, SubscribeOptions, Version,
+    Ack, AckKind, Connect, Packet, Property, PropertyList, QoS, RetainHandling, SubAck, Subscribe,
+    SubscribeOptions, Version,
 };
 use sealmq_store::Disk;
 use sealmq_wire::access::Role;
-use sealmq_wire::control::{self, subject};
-use sealmq_wire::{Micros, Refusal, SECOND, login, topic};
+use sealmq_wire::control::subject;
+use sealmq_wire::envelope::Origin;
+use sealmq_wire::{LIVE_WITHIN, MemberId, Refusal, bulletin, login, topic};
 
 use self::intake::{Arrival, Held, Way};
 use super::opener::Opener;
 use super::position::{Novelty, Position};
-use super::{Event, Gap, Message, Notice, ReaderCounters, ReaderOptions};
+use super::repair::{Arrived, Clue, Repairs};
+use super::vigil::Vigil;
+use super::{Event, Gateway, Message, Notice, ReaderCounters, ReaderOptions};
 use crate::clock::Now;
-use crate::{Error, Identity, connection};
+use crate::route::Via;
+use crate::{Error, Identity};
 
-const LIVE_WITHIN: Micros = 5 * SECOND;
+/// The most filters in one SUBSCRIBE packet, which is AWS IoT Core's limit.
+const FILTERS_A_PACKET: usize = 8;
+/// The packet ids of the subscriptions leave this remainder, by kind, when divided by the last.
+const CONTROL: u16 = 1;
+const PRIVATE: u16 = 2;
+const DATA: u16 = 3;
+const EVENTS: u16 = 5;
+const KINDS: u16 = 8;
 const RECEIVE_MAXIMUM: u16 = 4096;
 const SESSION_SECONDS: u32 = 30 * 86_400;
 /// A commit waits this long for more to join it, unless it already has [`FULL_COMMIT`].
@@ -45,8 +57,16 @@ pub struct Lane {
 pub struct ReaderSession {
     identity: Identity,
     filters: Vec<String>,
+    /// The filters that name gateways' bulletins, which then come as messages too.
+    bulletins: Vec<String>,
     options: ReaderOptions,
-    client_id: String,
+    /// What tells this session from the identity's others.
+    name: String,
+    via: Via,
+    repairs: Repairs,
+    vigil: Vigil,
+    /// When it began to wait, unless the broker has sent a reading since.
+    idle_since: Option<Duration>,
     opener: Opener,
     position: Position,
     subscribed: bool,
@@ -55,15 +75,36 @@ pub struct ReaderSession {
     lane: Option<Lane>,
     lane_attached: bool,
     /// Opened messages and notices, in order, each with the acknowledgement that it earns.
-    ready: VecDeque<(Option<Event>, Option<Owed>)>,
+    ready: VecDeque<(Item, Option<Owed>)>,
     held: Held,
     owed: Vec<Owed>,
     uncommitted_bytes: usize,
     commit_at: Option<Duration>,
     /// The topics that a notice has named, and the message whose gap was last reported.
     told_of: HashSet<String>,
-    gap_told: Option<sealmq_wire::envelope::Origin>,
+    gap_told: Option<Origin>,
     counters: ReaderCounters,
+}
+
+enum Item {
+    Nothing,
+    Event(Event),
+    /// It has yet to be judged against the position.
+    Opened(Opened),
+}
+
+struct Opened {
+    message: Message,
+    gateway: MemberId,
+    heartbeat: bool,
+    /// Whether it answers a request.
+    resent: bool,
+}
+
+impl From<Notice> for Item {
+    fn from(notice: Notice) -> Self {
+        Self::Event(Event::Notice(notice))
+    }
 }
 
 /// A PUBACK to send after the next commit. One for the lane names its envelope.
@@ -88,17 +129,33 @@ impl ReaderSession {
         for filter in &filters {
             topic::check_filter(filter).map_err(|error| Error::Topic(filter.clone(), error))?;
         }
+        if let Some((share, shares)) = options.share.filter(|(k, n)| !(1..=*n).contains(k)) {
+            return Err(Error::Share(share, shares));
+        }
         let name = disk.as_ref().map_or_else(
             || format!("{:016x}", fastrand::u64(..)),
             |_| options.session_name(&filters),
         );
+        let names_bulletins = |filter: &String| {
+            matches!(
+                filter.split('/').collect::<Vec<_>>()[..],
+                ["hospital", _, "broker", bulletin::STATUS | bulletin::SECURITY | "+" | "#"]
+            )
+        };
+        let (bulletins, filters) = filters.into_iter().partition(names_bulletins);
+        let repairs = Repairs::open(disk.clone())?;
         let (position, opener) = (
             disk.map(Position::open).transpose()?.unwrap_or_default(),
             Opener::new(identity.credentials())
                 .map_err(|_| Error::Corrupt("view", sealmq_wire::FormatError::Malformed))?,
         );
         Ok(Self {
-            client_id: format!("{}/{name}", identity.name()),
+            name,
+            via: Via::default(),
+            repairs,
+            vigil: Vigil::default(),
+            idle_since: None,
+            bulletins,
             identity,
             filters,
             options,
@@ -121,36 +178,53 @@ impl ReaderSession {
 
     /// Starts a connection.
     pub fn connect(&mut self, out: &mut Vec<u8>) -> Result<(), Error> {
+        self.connect_via(Via::default(), out)
+    }
+
+    /// Starts a connection to its home, a standby or a stock broker.
+    pub fn connect_via(&mut self, via: Via, out: &mut Vec<u8>) -> Result<(), Error> {
         self.disconnected();
-        let expiry = Property::SessionExpiry(if self.options.resume { SESSION_SECONDS } else { 0 });
-        let lane = self.options.lane.then_some(Property::User((login::LANE, "1")));
+        if via.standby != self.via.standby {
+            self.vigil.moved(&self.identity.credentials().membership.home.name);
+        }
+        self.via = via;
+        // A standby would keep a queue for a reader that has gone home. It is asked for gaps instead.
+        let resume = self.options.resume && self.via.standby.is_none();
+        let expiry = Property::SessionExpiry(if resume { SESSION_SECONDS } else { 0 });
+        let lane = self.options.lane && self.via.stock.is_none();
+        let lane = lane.then_some(Property::User((login::LANE, "1")));
         let properties = PropertyList::new(
             &[&[expiry, Property::ReceiveMaximum(RECEIVE_MAXIMUM)], lane.as_slice()].concat(),
         )?;
-        let connect = Connect {
-            clean_start: !self.options.resume,
-            keep_alive: connection::KEEP_ALIVE_SECONDS,
-            properties: properties.as_properties(),
-            ..Connect::new(Version::V5, &self.client_id)
-        };
-        connect.encode(out)?;
+        let client_id = self.via.client_id(self.identity.name(), &self.name);
+        let properties = properties.as_properties();
+        Connect { clean_start: !resume, properties, ..self.via.connect(&client_id) }.encode(out)?;
         // Keys come at QoS 0, so that a window full of messages that need them cannot hold them up.
-        let control = [subject::VIEW, subject::CARD, &format!("{}/#", subject::KEY)]
-            .map(|what| self.identity.inbox(what));
+        let (keys, resent) = (format!("{}/#", subject::KEY), format!("{}/+", subject::RESENT));
+        let control = [subject::VIEW, subject::CARD, subject::ROSTER, &keys, &resent];
+        let control = control.map(|what| self.identity.inbox(what)).into_iter();
+        let control: Vec<_> = control.chain([bulletin::topic("+", bulletin::STATUS)]).collect();
         let private = |filter| self.identity.inbox(&format!("{}/+/{filter}", subject::DATA));
         let private: Vec<_> = self.filters.iter().map(private).collect();
+        let events = [bulletin::topic("+", bulletin::SECURITY)];
+        let wanted = self.options.security || topic::any_overlap(&self.bulletins, &events);
         let qos = if self.options.best_effort { QoS::AtMostOnce } else { QoS::AtLeastOnce };
         let data = SubscribeOptions {
             retain_handling: RetainHandling::IfNew,
             ..SubscribeOptions::new(qos)
         };
-        for (id, filters, options) in [
-            (1, &control[..], SubscribeOptions::default()),
-            (2, &private, data),
-            (3, &self.filters, data),
+        for (kind, filters, options) in [
+            (CONTROL, &control[..], SubscribeOptions::default()),
+            (EVENTS, &events[..wanted.into()], data),
+            (PRIVATE, &private, data),
+            (DATA, &self.filters, data),
         ] {
-            let filters = filters.iter().map(|filter| (&**filter, options)).collect();
-            Subscribe { id, filters, properties: Default::default() }.encode(Version::V5, out)?;
+            let ids = (kind..u16::MAX).step_by(KINDS.into());
+            for (id, filters) in ids.zip(filters.chunks(FILTERS_A_PACKET)) {
+                let filters = filters.iter().map(|filter| (&**filter, options)).collect();
+                Subscribe { id, filters, properties: Default::default() }
+                    .encode(self.via.version(), out)?;
+            }
         }
         Ok(())
     }
@@ -165,7 +239,7 @@ impl ReaderSession {
 
     /// Takes a packet from the TLS connection.
     pub fn handle(&mut self, now: Now, packet: Packet<'_>) -> Result<(), Error> {
-        connection::check(self.identity.name(), &packet)?;
+        self.via.check(self.identity.name(), &packet)?;
         match packet {
             Packet::ConnAck(ack) => {
                 let port = ack.properties.user(login::LANE_PORT).and_then(|port| port.parse().ok());
@@ -180,8 +254,15 @@ impl ReaderSession {
                     self.lane = Some(Lane { port, connect });
                 }
             }
-            Packet::SubAck(SubAck { id: 3, reasons }) => {
-                match self.filters.iter().zip(reasons).find(|(_, reason)| reason.is_error()) {
+            Packet::SubAck(SubAck { id, reasons }) if id % KINDS == DATA => {
+                let first = usize::from(id / KINDS) * FILTERS_A_PACKET;
+                match self
+                    .filters
+                    .iter()
+                    .skip(first)
+                    .zip(reasons)
+                    .find(|(_, reason)| reason.is_error())
+                {
                     Some((filter, sealmq_mqtt::Reason::NOT_AUTHORIZED)) => {
                         return Err(self.identity.forbidden(filter));
                     }
@@ -190,8 +271,12 @@ impl ReaderSession {
                             "the broker refused the subscription: {reason}"
                         )));
                     }
-                    None => self.subscribed = true,
+                    None if first + FILTERS_A_PACKET < self.filters.len() => {}
+                    None => self.begin(now)?,
                 }
+            }
+            Packet::SubAck(SubAck { id: CONTROL, .. }) if self.filters.is_empty() => {
+                self.begin(now)?
             }
             Packet::Publish(publish) => self.take(now, publish)?,
             _ => {}
@@ -238,12 +323,22 @@ impl ReaderSession {
 
     /// Hands over the next event. From now on its message counts as seen.
     pub fn next_event(&mut self, now: Now) -> Result<Option<Event>, Error> {
-        while let Some((event, owed)) = self.ready.pop_front() {
-            let event = match event {
-                Some(Event::Message(message)) => self.deliver(now, message, owed)?,
-                other => {
+        while let Some((item, owed)) = self.ready.pop_front() {
+            let event = match item {
+                Item::Opened(opened) if !opened.heartbeat => self.deliver(now, opened, owed)?,
+                Item::Opened(Opened { message, gateway, .. }) => {
                     self.owe(now, owed, 0);
-                    other
+                    self.repairs.reached(gateway, message.gateway_time);
+                    self.take_heartbeat(now, &message, gateway);
+                    None
+                }
+                Item::Event(event) => {
+                    self.owe(now, owed, 0);
+                    Some(event)
+                }
+                Item::Nothing => {
+                    self.owe(now, owed, 0);
+                    None
                 }
             };
             if event.is_some() {
@@ -255,11 +350,12 @@ impl ReaderSession {
 
     /// Queues a notice behind the messages that are ready.
     pub fn notify(&mut self, notice: Notice) {
-        self.ready.push_back((Some(Event::Notice(notice)), None));
+        self.ready.push_back((notice.into(), None));
     }
 
     /// Stores what has been handed over, then acknowledges it.
     pub fn commit(&mut self, now: Now, out: &mut Vec<u8>) -> Result<(), Error> {
+        self.repairs.save()?;
         self.position.commit(now.wall)?;
         (self.commit_at, self.uncommitted_bytes) = (None, 0);
         for Owed { id, mark } in self.owed.drain(..) {
@@ -269,7 +365,7 @@ impl ReaderSession {
                     PropertyList::new(&[Property::User((login::MARK, &mark))])?.as_properties(),
                     out,
                 )?,
-                None => ack.encode(Version::V5, out),
+                None => ack.encode(self.via.version(), out),
             }
         }
         Ok(())
@@ -282,10 +378,13 @@ impl ReaderSession {
             self.commit(now, out)?;
         }
         if self.subscribed && self.greet_at <= now.steady {
-            self.greet_at = now.steady + GREET_EVERY;
-            let home = &self.identity.credentials().membership.home.name;
-            Publish::new(&control::request(home, self.identity.name()), &[])
-                .encode(Version::V5, out)?;
+            let lacks_view = self.via.stock.is_some() && self.opener.view_version == 0;
+            self.greet_at = now.steady + if lacks_view { ASK_AGAIN } else { GREET_EVERY };
+            self.request(self.via.node(&self.identity), &[], out)?;
+            self.ask_for_view(out)?;
+        }
+        if self.subscribed && self.ready.is_empty() {
+            self.account(now, out)?;
         }
         if self.subscribed && self.held.ask_at.is_some_and(|at| at <= now.steady) {
             self.ask_for_held(now, out)?;
@@ -295,7 +394,9 @@ impl ReaderSession {
 
     /// When to call [`tend`](Self::tend) again.
     pub fn deadline(&self) -> Option<Duration> {
-        let sends = self.held.ask_at.into_iter().chain([self.greet_at]).filter(|_| self.subscribed);
+        let sends = self.held.ask_at.into_iter().chain([self.greet_at, self.vigil.deadline()]);
+        let repairs = self.repairs_gaps().then(|| self.repairs.deadline());
+        let sends = sends.chain(repairs).filter(|_| self.subscribed);
         sends.chain(self.commit_at).min()
     }
 
@@ -309,17 +410,38 @@ impl ReaderSession {
         &self.counters
     }
 
+    /// The gateways whose status has come.
+    pub fn gateways(&self) -> Vec<Gateway> {
+        self.vigil.gateways().cloned().collect()
+    }
+
+    /// Whether [`next_event`](Self::next_event) has anything to look at.
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
     /// Its identity.
     pub fn identity(&self) -> &Identity {
         &self.identity
     }
 
+    fn begin(&mut self, now: Now) -> Result<(), Error> {
+        (self.subscribed, self.greet_at) = (true, Duration::ZERO);
+        self.vigil.subscribed(now.steady);
+        self.repairs.subscribed(now.steady, now.wall);
+        self.repairs.save()
+    }
+
     fn deliver(
         &mut self,
         now: Now,
-        mut message: Message,
+        mut opened: Opened,
         owed: Option<Owed>,
     ) -> Result<Option<Event>, Error> {
+        let Opened { message, gateway, resent, .. } = &mut opened;
+        let (Origin { device, stream, sequence }, gateway, resent) =
+            (message.origin, *gateway, *resent);
+        let repairs = self.repairs_gaps() && !message.best_effort;
         let gap = match self.position.judge(message.origin, message.gateway_time) {
             Novelty::Next => None,
             Novelty::Late => {
@@ -336,28 +458,46 @@ impl ReaderSession {
                 return Ok(None);
             }
             // What was dropped from the lane is still unacknowledged, and will come again over TLS.
-            Novelty::After(_, false) if owed.is_some_and(|owed| owed.mark.is_some()) => {
+            Novelty::After(_, false)
+                if owed.is_some_and(|owed| owed.mark.is_some()) && !message.urgent =>
+            {
                 return Err(self.distrust_lane());
             }
             Novelty::After(missing, at_start) => Some((missing, at_start)),
         };
-        if let Some((missing, at_start)) =
-            gap.filter(|_| self.gap_told.replace(message.origin) != Some(message.origin))
-        {
-            self.counters.missing +=
-                if at_start { 0 } else { u64::from(missing.end() - missing.start()) + 1 };
-            let (source, topic, stream) =
-                (message.source.clone(), message.topic.clone(), message.origin.stream);
-            self.ready.push_front((Some(Event::Message(message)), owed));
-            return Ok(Some(Event::Notice(Notice::Gap(Gap {
-                source,
-                topic,
-                stream,
-                missing,
+        let clue = |count| Clue { key: (device, stream), topic: &message.topic, gateway, count };
+        let untold = gap.filter(|_| self.gap_told.replace(message.origin) != Some(message.origin));
+        let untold = untold.and_then(|(missing, at_start)| match repairs {
+            true => Some((
+                self.repairs.suspect(now.steady, clue(sequence), &self.position, true)?,
                 at_start,
-            }))));
+            )),
+            false => Some((missing, at_start)),
+        });
+        if let Some((missing, at_start)) = untold {
+            let gap = self.gap(message, stream, missing, at_start);
+            self.ready.push_front((Item::Opened(opened), owed));
+            return Ok(Some(Event::Notice(gap)));
         }
         self.position.record(message.origin, message.gateway_time);
+        let way = Arrived { time: message.gateway_time, late: message.late, resent };
+        if repairs
+            && self.repairs.arrived(
+                now.steady,
+                clue(sequence.saturating_add(1)),
+                &self.position,
+                way,
+            )
+        {
+            let (source, topic) = (message.source.clone(), message.topic.clone());
+            self.ready.push_front((Notice::Repaired { source, topic, stream }.into(), None));
+        }
+        if !resent {
+            self.repairs.reached(gateway, message.gateway_time);
+            if let Some(notice) = self.vigil.heard(now, message, None) {
+                self.ready.push_front((notice.into(), None));
+            }
+        }
         self.owe(now, owed, message.payload.len());
         if message.attested && !self.options.attested {
             self.counters.attested_skipped += 1;
@@ -369,7 +509,7 @@ impl ReaderSession {
         self.counters.delivered += 1;
         message.live =
             message.trusted_time && now.wall.abs_diff(message.device_time) <= LIVE_WITHIN;
-        Ok(Some(Event::Message(message)))
+        Ok(Some(Event::Message(opened.message)))
     }
 
     fn owe(&mut self, now: Now, owed: Option<Owed>, bytes: usize) {
@@ -383,6 +523,8 @@ impl ReaderSession {
             {
                 Duration::ZERO
             }
+            // A stock broker may send as few as ten before it waits.
+            Some(_) if self.via.stock.is_some() => Duration::ZERO,
             Some(_) => COMMIT_DELAY,
         };
         self.commit_at = Some(self.commit_at.unwrap_or(Duration::MAX).min(now.steady + delay));
@@ -394,7 +536,7 @@ impl ReaderSession {
             topic: topic.chars().take(topic::MAX_LEN).collect(),
             refusal,
         });
-        self.ready.extend(owed.map(|owed| (None, Some(owed))));
+        self.ready.extend(owed.map(|owed| (Item::Nothing, Some(owed))));
     }
 
     fn first_telling(&mut self, topic: &str) -> bool {
