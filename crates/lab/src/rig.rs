@@ -1,5 +1,6 @@
 //! Real nodes on loopback, in a temporary folder, for the demo, the benchmarks and the tests.
 
+mod bare;
 mod other;
 
 use std::fs::{self, File};
@@ -16,14 +17,19 @@ use anyhow::{Context, Result, bail};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process, kill_process_group};
 use sealmq_node::{Init, Newcomer, Site};
-use sealmq_vault::admin::NewMember;
+use sealmq_vault::admin::{self, NewMember};
 pub use sealmq_wire::access::Role;
 use tempfile::TempDir;
 
+pub use bare::Bare;
 pub use other::OtherBroker;
 
 /// The topics of a [`Rig`]'s ward.
 pub const WARD_TOPICS: &str = "ward1/#";
+/// The name of its gateway.
+pub const WARD: &str = "ward1";
+/// The name of that gateway's standby.
+pub const STANDBY: &str = "standby";
 
 /// A cloud node, which is the authority, and a ward gateway bridged to it.
 pub struct Rig {
@@ -60,7 +66,28 @@ impl Rig {
             &folder.path().join("cloud"),
             Init { name: Some("cloud".into()), ..cloud },
         )?;
-        Ok(Self { ward: cloud.join("ward1", WARD_TOPICS, ward)?, cloud, folder })
+        Ok(Self { ward: cloud.join(WARD, WARD_TOPICS, ward)?, cloud, folder })
+    }
+
+    /// Starts a second gateway for the ward's topics, and makes it the first one's standby.
+    pub fn add_standby(&self) -> Result<Node> {
+        let standby = self.cloud.join(STANDBY, WARD_TOPICS, Init::default())?;
+        self.cloud.site.admin(&admin::Command::SetFailover(vec![WARD.into(), STANDBY.into()]))?;
+        self.wait_for_standby(&standby).map(|()| standby)
+    }
+
+    /// Waits until `standby` could take every identity that has enrolled on the ward.
+    pub fn wait_for_standby(&self, standby: &Node) -> Result<()> {
+        let ready = || {
+            let statuses = [&self.ward, standby, &self.cloud].map(|node| node.site.status().ok());
+            let [Some(first), Some(second), Some(cloud)] = statuses else { return None };
+            let is_ready = |it: &admin::Status| {
+                let is_current = it.policy_version == cloud.vault.policy_version;
+                is_current && !it.failover.is_empty() && it.unsigned_changes + it.unshared == 0
+            };
+            (is_ready(&first.vault) && is_ready(&second.vault)).then_some(())
+        };
+        wait_for(ready).with_context(|| format!("the standby is not ready:\n{}", standby.log()))
     }
 }
 
@@ -196,10 +223,22 @@ impl Node {
 
     /// Restarts it with its uplink through another loopback port, such as a proxy's.
     pub fn reroute_uplink(&mut self, port: u16) -> Result<()> {
-        self.stop()?;
-        self.configure("uplink", &format!("host = '127.0.0.1'\nport = {port}"))?;
-        self.up()?;
+        self.restart_with("uplink", &format!("host = '127.0.0.1'\nport = {port}"))?;
         self.wait_for_uplink()
+    }
+
+    /// Restarts it as a client of the broker on a plain loopback port. `section` is `ward_broker`
+    /// or `cloud_broker`.
+    pub fn attach(&mut self, section: &str, port: u16) -> Result<()> {
+        self.restart_with(section, &format!("url = 'mqtt://127.0.0.1:{port}'"))
+    }
+
+    /// Kills it, destroys its broker's log, and starts it again.
+    pub fn lose_log(&mut self) -> Result<()> {
+        self.kill()?;
+        // A broker that has been killed may take a moment to let go of the folder.
+        wait_for(|| fs::remove_dir_all(self.site.broker_folder()).ok())?;
+        self.up()
     }
 
     /// The ids of its supervisor, vault and broker.
@@ -222,6 +261,12 @@ impl Node {
         wait_for(connected)
             .map(drop)
             .with_context(|| format!("the bridge did not connect:\n{}", self.log()))
+    }
+
+    fn restart_with(&mut self, section: &str, lines: &str) -> Result<()> {
+        self.stop()?;
+        self.configure(section, lines)?;
+        self.up()
     }
 
     fn beside(&self, name: &str) -> PathBuf {

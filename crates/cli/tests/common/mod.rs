@@ -2,18 +2,14 @@
 
 #![allow(dead_code, unused_imports)]
 
-pub mod proxy;
-
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::Duration;
 
 pub use sealmq_client::{Address, Device, Event, Identity, Message, Notice, Reader, ReaderOptions};
 pub use sealmq_lab::rig::{self, Node, Rig, Role, wait_for};
-use sealmq_mqtt::rustls::{ClientConnection, StreamOwned};
-use sealmq_mqtt::{Connect, Frame, Packet, Publish, QoS, Reason, Version};
+use sealmq_mqtt::{Packet, Publish, QoS, Reason};
 pub use sealmq_node::Init;
 
 pub const TOPIC: &str = "ward1/bed1/ecg";
@@ -115,20 +111,11 @@ pub fn recordings() -> Option<PathBuf> {
 }
 
 /// An identity's own connection, which sends whatever it is told to.
-pub struct Raw {
-    stream: StreamOwned<ClientConnection, TcpStream>,
-    held: Vec<u8>,
-}
+pub struct Raw(rig::Bare);
 
 impl Raw {
     pub fn connect(identity: &Identity, port: u16) -> Self {
-        let tls = ClientConnection::new(identity.tls().unwrap(), "127.0.0.1".try_into().unwrap())
-            .unwrap();
-        let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let mut raw = Self { stream: StreamOwned::new(tls, socket), held: Vec::new() };
-        assert_eq!(raw.ask(Packet::Connect(Connect::new(Version::V5, ""))), Reason::SUCCESS);
-        raw
+        Self(rig::Bare::connect(port, Some(identity), PATIENCE).unwrap())
     }
 
     pub fn publish(&mut self, topic: &str, payload: &[u8]) -> Reason {
@@ -141,28 +128,11 @@ impl Raw {
 
     /// Sends a packet, and gives the reason code of the answer.
     pub fn ask(&mut self, packet: Packet<'_>) -> Reason {
-        let mut bytes = Vec::new();
-        packet.encode(Version::V5, &mut bytes).unwrap();
-        self.stream.write_all(&bytes).unwrap();
-        self.answer()
+        self.0.ask(&packet).unwrap()
     }
 
     /// The reason code of the next packet.
     pub fn answer(&mut self) -> Reason {
-        while Frame::parse(&self.held, usize::MAX).unwrap().is_none() {
-            let mut byte = [0];
-            self.stream.read_exact(&mut byte).unwrap();
-            self.held.push(byte[0]);
-        }
-        let held = std::mem::take(&mut self.held);
-        match Packet::decode(Frame::parse(&held, usize::MAX).unwrap().unwrap(), Version::V5)
-            .unwrap()
-        {
-            Packet::ConnAck(ack) => ack.reason,
-            Packet::Ack(ack) => ack.reason,
-            Packet::SubAck(ack) => ack.reasons[0],
-            Packet::Disconnect(notice) => notice.reason,
-            other => panic!("{other:?}"),
-        }
+        self.0.answer().unwrap()
     }
 }
