@@ -6,6 +6,7 @@ mod backup;
 mod bench;
 mod demo;
 mod device_list;
+mod drill;
 mod identities;
 mod import;
 mod integration;
@@ -91,6 +92,8 @@ enum Command {
     Broker(setup::Broker),
     /// Measure sealmq beside its peers
     Bench(bench::Bench),
+    /// Put a throw-away site through outages and intruders, and see what is lost
+    Drill(drill::Drill),
     #[command(hide = true)]
     Part(setup::Part),
 }
@@ -116,6 +119,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     let done = match command {
         Command::Sub(sub) => return sub.run(),
+        Command::Drill(drill) => return drill.run(),
         Command::Demo(demo) => demo.run(),
         Command::Init(init) => init.run(),
         Command::Up(up) => up.run(),
