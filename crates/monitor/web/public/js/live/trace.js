@@ -1,0 +1,85 @@
+// The last seconds of one wave. A sample's index is its time multiplied by the rate.
+
+/** In place of a sample that never came. One that the device sent as missing is NaN. */
+export const ABSENT = Infinity;
+
+const KEPT_S = 20;
+const MOST_SAMPLES = 1 << 17;
+/** A piece this near to the end of the last one continues it. */
+const JITTER_MS = 40;
+/** Pieces hold up to a second, and are sent at their end. */
+const LEAST_LAG_MS = 1200;
+const SPARE_MS = 150;
+/** How many arrivals the lag remembers. */
+const ARRIVALS = 20;
+
+export class Trace {
+  /** How far behind the present to draw, so that the sweep does not outrun the samples. */
+  lag = LEAST_LAG_MS;
+  /** Counts the pieces. */
+  pieces = 0;
+  /** The time of the latest piece's first sample. */
+  latest = 0;
+
+  #end = 0;
+  #arrived = 0;
+  #ring;
+  /** @type {number[]} */
+  #ages = [];
+
+  /** @param {number} rate samples a second */
+  constructor(rate) {
+    this.rate = rate;
+    this.#ring = new Float32Array(Math.min(MOST_SAMPLES, Math.ceil(rate * KEPT_S))).fill(ABSENT);
+  }
+
+  /**
+   * @param {Pick<Samples, "time" | "scale" | "offset" | "samples">} piece
+   * @param {number} now
+   */
+  add({ time, scale, offset, samples }, now) {
+    const size = this.#ring.length;
+    let first = Math.round(this.index(time));
+    if (Math.abs(first - this.#end) <= this.index(JITTER_MS)) first = this.#end;
+    for (let i = Math.max(this.#end, first - size); i < first; i++) this.#ring[i % size] = ABSENT;
+    this.#end = Math.max(this.#end, first + samples.length);
+    samples.forEach((sample, i) => {
+      if (first + i >= this.#end - size)
+        this.#ring[(first + i) % size] = sample === null ? NaN : offset + scale * sample;
+    });
+    this.pieces++;
+    this.latest = time;
+
+    // Of pieces that come together, as the first eight seconds do, only the last shows the delay.
+    if (now - this.#arrived < JITTER_MS) this.#ages.pop();
+    this.#arrived = now;
+    this.#ages = [...this.#ages.slice(1 - ARRIVALS), now - time];
+    this.lag = Math.max(LEAST_LAG_MS, Math.max(...this.#ages) + SPARE_MS);
+  }
+
+  /** @param {number} time */
+  index(time) {
+    return (time / 1000) * this.rate;
+  }
+
+  /** @param {number} index */
+  at(index) {
+    const size = this.#ring.length;
+    return index < this.#end && index >= this.#end - size ? this.#ring[index % size] : ABSENT;
+  }
+
+  /**
+   * The least and greatest of the latest samples; the least is the greater if there are none.
+   * @param {number} ms
+   */
+  range(ms) {
+    let [least, greatest] = [Infinity, -Infinity];
+    for (let i = this.#end - Math.min(this.#ring.length, Math.ceil(this.index(ms))); i < this.#end; i++) {
+      const value = this.at(i);
+      if (!Number.isFinite(value)) continue;
+      if (value < least) least = value;
+      if (value > greatest) greatest = value;
+    }
+    return [least, greatest];
+  }
+}
