@@ -112,7 +112,7 @@ impl Sub {
             lane: !self.tls_only,
             security: self.security,
             share: self.share,
-            lock: None,
+            ..defaults
         };
         let mut reader = Reader::open_with(&self.identity.identity, &self.topic, options)?;
         let interrupted = shared::interrupted()?;

@@ -1,6 +1,5 @@
 //! The identity folder's keys: a token at first, and credentials once it has enrolled.
 
-use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,6 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use crate::claim::Claim;
 use crate::enrol::Enrolment;
 use crate::{Address, Error, connection};
 
@@ -114,7 +114,7 @@ impl Identity {
         if !folder.join(FILE).try_exists().unwrap_or(folder.is_dir()) {
             return Err(Error::NoIdentity(folder.into()));
         }
-        let (disk, _lock) = (Folder::open(folder)?, lock(folder)?);
+        let (disk, _lock) = (Folder::open(folder)?, Claim::take(folder)?);
         let (mut stored, stock) = (load(&disk, key.as_ref())?, load_beside(&disk, STOCK)?);
         let credentials = loop {
             stored = match stored {
@@ -190,11 +190,18 @@ impl Identity {
         self.folder.as_deref()
     }
 
-    pub(crate) fn require(&self, needs: Role) -> Result<(), Error> {
+    /// Fails unless it has this role.
+    pub fn require(&self, needs: Role) -> Result<(), Error> {
         match self.credentials.membership.role {
             is if is == needs => Ok(()),
             is => Err(Error::WrongRole { name: self.name().into(), is, needs }),
         }
+    }
+
+    /// Fails unless this is the name of a topic that it has a right to.
+    pub fn require_topic(&self, topic: &str) -> Result<(), Error> {
+        topic::check_name(topic).map_err(|error| Error::Topic(topic.into(), error))?;
+        if self.may_use(topic) { Ok(()) } else { Err(self.forbidden(topic)) }
     }
 
     pub(crate) fn forbidden(&self, topic: &str) -> Error {
@@ -239,7 +246,7 @@ impl Identity {
             Ok(roster) if roster.issued > self.roster.issued => roster,
             other => return Ok(other.map(drop)),
         };
-        let _lock = self.folder.as_deref().map(lock).transpose()?;
+        let _lock = self.folder.as_deref().map(Claim::take).transpose()?;
         self.roster = load_beside(&*self.disk, ROSTER)?.unwrap_or_default();
         if roster.issued > self.roster.issued {
             replace_whole(&*self.disk, ROSTER, &versioned::encode(&roster))?;
@@ -265,7 +272,7 @@ impl Identity {
 
     /// Changes the credentials. The change is on disk before it takes effect here.
     pub(crate) fn update(&mut self, change: impl FnOnce(&mut Credentials)) -> Result<(), Error> {
-        let _lock = self.folder.as_deref().map(lock).transpose()?;
+        let _lock = self.folder.as_deref().map(Claim::take).transpose()?;
         self.reload()?;
         let mut changed = self.credentials.clone();
         change(&mut changed);
@@ -275,24 +282,8 @@ impl Identity {
     }
 }
 
-/// Claims a folder for this process until the result is dropped, unless another has it.
-pub(crate) fn try_claim(folder: &Path) -> Result<Option<File>, Error> {
-    let file = File::open(folder)?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(std::fs::TryLockError::WouldBlock) => Ok(None),
-        Err(std::fs::TryLockError::Error(error)) => Err(error.into()),
-    }
-}
-
-pub(crate) fn lock(folder: &Path) -> Result<File, Error> {
-    let file = File::open(folder)?;
-    file.lock()?;
-    Ok(file)
-}
-
 fn create(folder: &Path, stored: &Stored) -> Result<(), Error> {
-    let (disk, _lock) = (Folder::open(folder)?, lock(folder)?);
+    let (disk, _lock) = (Folder::open(folder)?, Claim::take(folder)?);
     if Identity::exists(folder) {
         return Err(Error::IdentityExists(folder.into()));
     }

@@ -34,6 +34,7 @@
 
 #![forbid(unsafe_code)]
 
+mod claim;
 mod clock;
 mod connection;
 mod device;

@@ -10,8 +10,9 @@ use sealmq_wire::envelope::DeviceHeader;
 use sealmq_wire::{DAY, Micros, Suite, versioned};
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
+use crate::claim::Claim;
 use crate::clock::Now;
-use crate::{Error, identity};
 
 const FILE: &str = "calibration";
 /// Sizes 16, 32, ... 16,384. Above that, every suite's cost is in proportion to the size.
@@ -62,7 +63,7 @@ impl Calibration {
         match versioned::decode::<((&str, &str), Micros, Self)>(&bytes) {
             Ok((by, at, calibration)) if by == build && now.abs_diff(at) < LIFE => Ok(calibration),
             _ => {
-                let (calibration, _lock) = (Self::measure(), identity::lock(folder)?);
+                let (calibration, _lock) = (Self::measure(), Claim::take(folder)?);
                 replace_whole(&disk, FILE, &versioned::encode(&(build, now, &calibration)))?;
                 Ok(calibration)
             }

@@ -7,16 +7,13 @@ use std::time::Duration;
 
 use mio::Waker;
 use sealmq_mqtt::Scratch;
-use sealmq_seal::OsRandom;
-use sealmq_wire::access::Role;
 use sealmq_wire::envelope::Origin;
 
-use super::slots::{self, Slot};
-use super::{Calibration, Delivery, DeviceSession};
+use super::{Delivery, DeviceSession};
 use crate::clock::Now;
 use crate::connection::{self, Connection, Network};
 use crate::route::Itinerary;
-use crate::{Address, Error, Identity};
+use crate::{Address, Error};
 
 /// How long opening waits for the gateway's time, without which readings are never live.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
@@ -31,7 +28,6 @@ pub struct Device {
     thread: Option<JoinHandle<()>>,
     spool_limit: u64,
     process: u32,
-    slot: Slot,
 }
 
 /// How a [`Device`] is opened.
@@ -104,12 +100,7 @@ impl Device {
 
     /// Like [`open`](Self::open), with options.
     pub fn open_with(identity: impl AsRef<Path>, options: DeviceOptions) -> Result<Self, Error> {
-        let folder = identity.as_ref();
-        let identity = Identity::open(folder, &options.address, options.patience)?;
-        identity.require(Role::Device)?;
-        let (slot, spool) = slots::claim(folder)?;
-        let session =
-            DeviceSession::with_spool(identity, spool, Calibration::cached(folder)?, OsRandom)?;
+        let session = DeviceSession::open(identity.as_ref(), &options)?;
         let network = Network::new()?;
         let state = State {
             session,
@@ -137,7 +128,6 @@ impl Device {
             thread: Some(thread),
             spool_limit: options.spool_limit,
             process: std::process::id(),
-            slot,
         })
     }
 
@@ -158,12 +148,10 @@ impl Device {
     ) -> Result<Option<Origin>, Error> {
         let mut state = self.state()?;
         if delivery.best_effort {
-            let behind =
-                |state: &mut State| state.connection.as_ref().is_some_and(Connection::is_blocked);
             state = self
                 .shared
                 .changed
-                .wait_while(state, behind)
+                .wait_while(state, |state| state.is_behind())
                 .unwrap_or_else(PoisonError::into_inner);
             // A move to another gateway is no reason to fail.
             let moving = |state: &mut State| {
@@ -205,10 +193,26 @@ impl Device {
     /// Waits until every message has its receipt. It gives up once `patience` passes without a new
     /// receipt, and reports any message that the gateway refused.
     pub fn flush(&self, patience: Duration) -> Result<(), Error> {
-        self.wait(patience, |state| {
-            state.session.pending() == 0
-                && !state.connection.as_ref().is_some_and(Connection::is_blocked)
-        })
+        self.wait(patience, State::is_flushed)
+    }
+
+    /// Like [`flush`](Self::flush), but it returns within `timeout` however receipts come, and says
+    /// whether all are in.
+    pub fn flush_within(&self, timeout: Duration) -> Result<bool, Error> {
+        let busy = |state: &mut State| !state.is_flushed() && state.refused().is_none();
+        let waited = self.shared.changed.wait_timeout_while(self.state()?, timeout, busy);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        state.session.take_failure().or_else(|| state.refused()).map_or(Ok(state.is_flushed()), Err)
+    }
+
+    /// Returns once every message so far would survive a power cut, here or at the gateway.
+    pub fn sync(&self) -> Result<(), Error> {
+        self.state()?.session.sync()
+    }
+
+    /// Whether publishing at QoS 0 would have to wait for the connection.
+    pub fn is_behind(&self) -> bool {
+        self.shared.lock().is_behind()
     }
 
     /// Waits while more than `bytes` are in the spool and the gateway is connected. A source that
@@ -291,9 +295,6 @@ impl Device {
         drop(thread.join());
         let session = &mut self.shared.lock().session;
         session.close()?;
-        if let Some(folder) = session.identity().folder().filter(|_| session.pending() == 0) {
-            self.slot.give_up(folder)?;
-        }
         session.take_failure().map_or(Ok(()), Err)
     }
 }
@@ -410,6 +411,14 @@ impl State {
             (self.connection, self.problem) = (None, Some(error));
             self.session.disconnected();
         }
+    }
+
+    fn is_behind(&self) -> bool {
+        self.connection.as_ref().is_some_and(Connection::is_blocked)
+    }
+
+    fn is_flushed(&self) -> bool {
+        self.session.pending() == 0 && !self.is_behind()
     }
 
     fn refused(&self) -> Option<Error> {

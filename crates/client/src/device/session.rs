@@ -1,5 +1,6 @@
 //! A device's protocol logic: seal, spool, send, and clear the spool on receipts.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,16 +16,17 @@ use sealmq_wire::access::Role;
 use sealmq_wire::control::{self, subject};
 use sealmq_wire::envelope::{DeviceHeader, Flags, Origin, TAG_LEN};
 use sealmq_wire::heartbeat::Heartbeat;
-use sealmq_wire::{MAX_PAYLOAD, login, topic};
+use sealmq_wire::{MAX_PAYLOAD, login};
 
 use super::beats::Beats;
 use super::calibration::{Calibration, Choice};
 use super::keeper::Keeper;
+use super::slots::{self, Slot};
 use super::spool::Spool;
 use super::window::Window;
 use crate::clock::Now;
 use crate::route::Via;
-use crate::{Error, Identity};
+use crate::{DeviceOptions, Error, Identity};
 
 /// Sending stops filling the caller's buffer at this size.
 const FULL_OUTPUT: usize = 256 << 10;
@@ -67,6 +69,18 @@ pub struct DeviceSession<R = OsRandom> {
     beats: Beats,
     stage: Stage,
     window: Window,
+    slot: Option<Slot>,
+}
+
+impl DeviceSession {
+    /// Opens an identity folder, enrolling it on first use, and claims one of its spools.
+    pub fn open(folder: &Path, options: &DeviceOptions) -> Result<Self, Error> {
+        let identity = Identity::open(folder, &options.address, options.patience)?;
+        identity.require(Role::Device)?;
+        let (slot, spool) = slots::claim(folder)?;
+        let session = Self::with_spool(identity, spool, Calibration::cached(folder)?, OsRandom)?;
+        Ok(Self { slot: Some(slot), ..session })
+    }
 }
 
 impl<R: Random> DeviceSession<R> {
@@ -80,7 +94,7 @@ impl<R: Random> DeviceSession<R> {
         Self::with_spool(identity, Spool::open(disk)?, calibration, random)
     }
 
-    pub(super) fn with_spool(
+    fn with_spool(
         identity: Identity,
         spool: Spool,
         calibration: Calibration,
@@ -100,6 +114,7 @@ impl<R: Random> DeviceSession<R> {
             streams_for: (0, 0),
             stage: Stage::Connecting,
             window: Window::default(),
+            slot: None,
         })
     }
 
@@ -129,10 +144,7 @@ impl<R: Random> DeviceSession<R> {
         {
             Some(sealer) => sealer,
             None => {
-                topic::check_name(topic).map_err(|error| Error::Topic(topic.into(), error))?;
-                if !self.keeper.identity.may_use(topic) {
-                    return Err(self.keeper.identity.forbidden(topic));
-                }
+                self.keeper.identity.require_topic(topic)?;
                 if streams.len() >= MAX_STREAMS {
                     streams.clear();
                 }
@@ -319,9 +331,18 @@ impl<R: Random> DeviceSession<R> {
         self.spool.synced(position);
     }
 
+    /// Syncs now whatever has no receipt yet.
+    pub fn sync(&mut self) -> Result<(), Error> {
+        Ok(self.spool.sync()?)
+    }
+
     /// Leaves the spool durable.
     pub fn close(&mut self) -> Result<(), Error> {
-        Ok(self.spool.close()?)
+        self.spool.close()?;
+        match (&self.slot, self.identity().folder()) {
+            (Some(slot), Some(folder)) if self.pending() == 0 => slot.give_up(folder),
+            _ => Ok(()),
+        }
     }
 
     /// When to call [`transmit`](Self::transmit) and [`tend_spool`](Self::tend_spool) again.

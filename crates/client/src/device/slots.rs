@@ -1,31 +1,32 @@
 //! Several processes may publish as one device. Each claims a spool of its own, and takes over any
 //! whose process has gone.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sealmq_store::{Disk, Folder};
 
 use super::spool::Spool;
-use crate::{Error, identity};
+use crate::Error;
+use crate::claim::Claim;
 
 const SPOOLS: &str = "spool";
 
 pub(crate) struct Slot {
     pub disk: Folder,
     number: u32,
-    _claim: File,
+    _claim: Claim,
 }
 
 /// Claims the first free spool in an identity folder, and moves abandoned messages into it.
 pub(crate) fn claim(identity: &Path) -> Result<(Slot, Spool), Error> {
-    let _lock = identity::lock(identity)?;
+    let _lock = Claim::take(identity)?;
     let spools = Folder::open(identity.join(SPOOLS))?;
     let mut number = 0;
     let slot = loop {
         let disk = Folder::open(spools.path().join(number.to_string()))?;
-        match identity::try_claim(disk.path())? {
+        match Claim::try_take(disk.path())? {
             Some(claim) => break Slot { disk, number, _claim: claim },
             None => number += 1,
         }
@@ -36,7 +37,7 @@ pub(crate) fn claim(identity: &Path) -> Result<(Slot, Spool), Error> {
         .into_iter()
         .filter(|name| name.parse().is_ok_and(|other: u32| other != number));
     for path in others.map(|name| spools.path().join(name)).collect::<Vec<PathBuf>>() {
-        if identity::try_claim(&path)?.is_some() {
+        if let Some(_claim) = Claim::try_take(&path)? {
             spool.adopt(Spool::open(Arc::new(Folder::open(&path)?))?)?;
             fs::remove_dir_all(path)?;
         }
@@ -48,7 +49,7 @@ impl Slot {
     /// Removes an empty spool other than the first, so that old secrets need not be kept for it.
     pub fn give_up(&self, identity: &Path) -> Result<(), Error> {
         if self.number > 0 {
-            let _lock = identity::lock(identity)?;
+            let _lock = Claim::take(identity)?;
             fs::remove_dir_all(self.disk.path())?;
         }
         Ok(())

@@ -245,6 +245,11 @@ impl Spool {
         self.log.mark_synced(position);
     }
 
+    /// Syncs now, unless every message has been answered or synced already.
+    pub fn sync(&mut self) -> io::Result<()> {
+        if self.last > self.answered.max(self.log.synced()) { self.log.sync() } else { Ok(()) }
+    }
+
     /// Leaves the spool durable, and small if it is empty.
     pub fn close(&mut self) -> io::Result<()> {
         if self.pending == 0 && self.log.end() - self.log.start() > 64 << 10 {

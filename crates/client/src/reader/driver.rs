@@ -1,18 +1,13 @@
 //! [`Reader`]: a session and its sockets, run on the caller's thread.
 
-use std::fs::File;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use sealmq_store::{Disk, Folder};
-use sealmq_wire::access::Role;
-
 use super::{Event, Gateway, Notice, ReaderCounters, ReaderOptions, ReaderSession};
+use crate::Error;
 use crate::clock::Now;
 use crate::connection::{self, Connection, Network, Target};
 use crate::route::Itinerary;
-use crate::{Error, Identity, identity};
 
 /// A subscriber.
 ///
@@ -34,7 +29,6 @@ pub struct Reader {
     /// Whether the caller has been told that it is subscribed, and so must be told when it is not.
     opened: bool,
     process: u32,
-    _claim: Option<File>,
 }
 
 impl Reader {
@@ -50,33 +44,12 @@ impl Reader {
         filters: &[impl AsRef<str>],
         options: ReaderOptions,
     ) -> Result<Self, Error> {
-        let (folder, deadline) =
-            (identity.as_ref(), Now::read().steady.saturating_add(options.patience));
-        let identity = Identity::open_locked(
-            folder,
-            &options.address,
-            options.patience,
-            options.lock.clone(),
-        )?;
-        identity.require(Role::Reader)?;
-        let filters: Vec<String> = filters.iter().map(|filter| filter.as_ref().into()).collect();
-        let disk = options
-            .resume
-            .then(|| Folder::open(folder.join("position").join(options.session_name(&filters))))
-            .transpose()?;
-        let claim = disk
-            .as_ref()
-            .map(|disk| identity::try_claim(disk.path())?.ok_or(Error::Busy))
-            .transpose()?;
+        let deadline = Now::read().steady.saturating_add(options.patience);
+        let filters = filters.iter().map(|filter| filter.as_ref().into()).collect();
         let mut reader = Self {
             itinerary: Itinerary::new(options.address.clone()),
             target: None,
-            session: ReaderSession::new(
-                identity,
-                filters,
-                options,
-                disk.map(|disk| Arc::new(disk) as Arc<dyn Disk>),
-            )?,
+            session: ReaderSession::open(identity.as_ref(), filters, options)?,
             network: Network::new()?,
             main: None,
             lane: None,
@@ -84,7 +57,6 @@ impl Reader {
             problem: None,
             opened: false,
             process: std::process::id(),
-            _claim: claim,
         };
         while !reader.session.is_subscribed() {
             if Now::read().steady >= deadline {
@@ -128,6 +100,12 @@ impl Reader {
     /// gather a batch with it, store that, and then call [`recv`](Self::recv).
     pub fn try_recv(&mut self) -> Result<Option<Event>, Error> {
         self.session.next_event(Now::read()).or_else(|error| self.recover(error).map(|()| None))
+    }
+
+    /// The other half of [`recv_timeout`](Self::recv_timeout): commits if that is due, and waits
+    /// once for the network, for up to `timeout`. It hands nothing over, so it can be abandoned.
+    pub fn wait(&mut self, timeout: Duration) -> Result<(), Error> {
+        self.turn(Now::read().steady.saturating_add(timeout))
     }
 
     /// Commits every event so far, now.

@@ -17,6 +17,8 @@ pub struct ReaderOptions {
     /// Whether to go on from where this identity last stopped on these filters. It is the default.
     /// Without it, the reader starts from the retained values and keeps nothing.
     pub resume: bool,
+    /// Readers with different names have positions of their own, even on the same filters.
+    pub name: Option<String>,
     /// Whether to take messages from unmodified clients, for which only the broker vouches.
     pub attested: bool,
     /// Whether to subscribe at QoS 0, so that a slow reader skips messages and stays current.
@@ -38,6 +40,7 @@ impl Default for ReaderOptions {
             address: Address::default(),
             patience,
             resume: true,
+            name: None,
             attested: false,
             best_effort: false,
             lane: true,
@@ -54,6 +57,7 @@ impl ReaderOptions {
         let filters: std::collections::BTreeSet<_> = filters.iter().collect();
         let mut bytes = versioned::encode(&(filters, self.attested, self.best_effort));
         bytes.extend(self.share.iter().flat_map(versioned::encode));
+        bytes.extend(self.name.iter().flat_map(|name| versioned::encode(&(0u8, name))));
         hex::encode(&sign::digest(&bytes)[..8])
     }
 

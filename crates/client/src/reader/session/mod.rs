@@ -4,6 +4,7 @@ mod intake;
 mod upkeep;
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use sealmq_mqtt::{
     Ack, AckKind, Connect, Packet, Property, PropertyList, QoS, RetainHandling, SubAck, Subscribe,
     SubscribeOptions, Version,
 };
-use sealmq_store::Disk;
+use sealmq_store::{Disk, Folder};
 use sealmq_wire::access::Role;
 use sealmq_wire::control::subject;
 use sealmq_wire::envelope::Origin;
@@ -24,6 +25,7 @@ use super::position::{Novelty, Position};
 use super::repair::{Arrived, Clue, Repairs};
 use super::vigil::Vigil;
 use super::{Event, Gateway, Message, Notice, ReaderCounters, ReaderOptions};
+use crate::claim::Claim;
 use crate::clock::Now;
 use crate::route::Via;
 use crate::{Error, Identity};
@@ -84,6 +86,7 @@ pub struct ReaderSession {
     told_of: HashSet<String>,
     gap_told: Option<Origin>,
     counters: ReaderCounters,
+    _claim: Option<Claim>,
 }
 
 enum Item {
@@ -115,6 +118,24 @@ struct Owed {
 }
 
 impl ReaderSession {
+    /// Opens an identity folder, enrolling it on first use, and claims its position on `filters`.
+    pub fn open(
+        folder: &Path,
+        filters: Vec<String>,
+        options: ReaderOptions,
+    ) -> Result<Self, Error> {
+        let ReaderOptions { address, patience, lock, .. } = &options;
+        let identity = Identity::open_locked(folder, address, *patience, lock.clone())?;
+        identity.require(Role::Reader)?;
+        if !options.resume {
+            return Self::new(identity, filters, options, None);
+        }
+        let disk = Folder::open(folder.join("position").join(options.session_name(&filters)))?;
+        let claim = Claim::try_take(disk.path())?.ok_or(Error::Busy)?;
+        let session = Self::new(identity, filters, options, Some(Arc::new(disk)))?;
+        Ok(Self { _claim: Some(claim), ..session })
+    }
+
     /// A session whose position is on `disk`, or is not kept if there is none.
     pub fn new(
         identity: Identity,
@@ -173,6 +194,7 @@ impl ReaderSession {
             told_of: HashSet::default(),
             gap_told: None,
             counters: ReaderCounters::default(),
+            _claim: None,
         })
     }
 
