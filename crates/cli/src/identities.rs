@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use sealmq_node::Newcomer;
+use sealmq_client::Identity;
+use sealmq_node::{Newcomer, Side};
 use sealmq_vault::admin::{Command, NewMember};
 use sealmq_wire::access::Role;
 use sealmq_wire::{Suite, UnknownSuite, policy};
 
 use crate::shared::SiteFlag;
+use crate::shared::via::{self, Via};
 
 #[derive(Subcommand)]
 pub enum Device {
@@ -22,6 +24,8 @@ pub enum Device {
         /// Put its keys and a pre-shared secret in the folder now, for a device that cannot enrol
         #[arg(long)]
         psk: bool,
+        #[command(flatten)]
+        via: Via,
     },
     /// Add every device in a spreadsheet's CSV file, or none
     Import(crate::import::Import),
@@ -36,6 +40,18 @@ pub enum Client {
         /// Its certificate from a CA under [tls] in the settings, in place of a new one
         #[arg(long, value_name = "FILE")]
         cert: Option<PathBuf>,
+    },
+}
+
+#[derive(Subcommand)]
+#[allow(dead_code)]
+pub enum Reader {
+    /// Add one, and write its identity folder
+    Add {
+        #[command(flatten)]
+        add: Add,
+        #[command(flatten)]
+        via: Via,
     },
 }
 
@@ -128,7 +144,7 @@ pub fn suites(text: &str) -> Result<Vec<Suite>, UnknownSuite> {
 impl Device {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Add { add, suites, psk } => add.run(Role::Device, |new| {
+            Self::Add { add, suites, psk, via } => add.run(Role::Device, Some(via), |new| {
                 (new.member.suites, new.preshared) = (suites.chosen(), psk);
                 Ok(())
             }),
@@ -137,32 +153,52 @@ impl Device {
     }
 }
 
+#[allow(dead_code)]
+impl Reader {
+    pub fn run(self) -> Result<()> {
+        let Self::Add { add, via } = self;
+        add.run(Role::Reader, Some(via), |_| Ok(()))
+    }
+}
+
 impl Other {
     pub fn run(self, role: Role) -> Result<()> {
         let Self::Add(add) = self;
-        add.run(role, |_| Ok(()))
+        add.run(role, None, |_| Ok(()))
     }
 }
 
 impl Client {
     pub fn run(self) -> Result<()> {
         let Self::Add { add, cert } = self;
-        add.run(Role::Client, |new| cert.map_or(Ok(()), |path| new.certified_by(&path)))
+        add.run(Role::Client, None, |new| cert.map_or(Ok(()), |path| new.certified_by(&path)))
     }
 }
 
 impl Add {
-    fn run(self, role: Role, adjust: impl FnOnce(&mut Newcomer) -> Result<()>) -> Result<()> {
+    fn run(
+        self,
+        role: Role,
+        via: Option<Via>,
+        adjust: impl FnOnce(&mut Newcomer) -> Result<()>,
+    ) -> Result<()> {
         let (site, member) = (self.site.open()?, NewMember::new(&self.name, role, &self.topic));
         let mut newcomer = Newcomer { member, preshared: false, out: self.out.clone() };
         adjust(&mut newcomer)?;
         let own = newcomer.member.keys.is_some();
+        let stock = via.map(|via| via.stock(&site, role == Role::Reader, Some(&self.name)));
+        let stock = stock.transpose()?.flatten();
         site.add(vec![newcomer])?;
+        stock.iter().try_for_each(|stock| Identity::set_stock(&self.out, stock))?;
         let (out, node) = (self.out.display(), site.settings()?.vault);
         let next = match role {
             Role::Device => format!("sealmq pub --identity {out} -t TOPIC -m TEXT"),
             Role::Reader => format!("sealmq sub --identity {out} -t FILTER"),
-            Role::Gateway => format!("sealmq init --site DIR --join {out}"),
+            Role::Gateway => {
+                let cloud = site.stock(Side::Cloud).ok().flatten();
+                let cloud = cloud.map(|it| format!(" --cloud {}", sealmq_node::stock_url(&it)));
+                format!("sealmq init --site DIR --join {out}{}", cloud.unwrap_or_default())
+            }
             _ if own => format!("connect with its own certificate and key, trusting {out}/ca.pem"),
             _ => format!(
                 "mosquitto_pub -h {} -p {} --cafile {out}/ca.pem --cert {out}/cert.pem --key {out}/key.pem -t TOPIC -m TEXT",
@@ -170,9 +206,11 @@ impl Add {
             ),
         };
         println!(
-            "added {role} {}; keep {out} secret, and move it to where it is needed\nnext: {next}",
+            "added {role} {}; keep {out} secret, and move it to where it is needed",
             self.name
         );
+        stock.iter().for_each(|stock| println!("{}", via::describe(stock)));
+        println!("next: {next}");
         Ok(())
     }
 }

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
+use sealmq_client::Identity;
 use sealmq_node::Newcomer;
 use sealmq_vault::admin::Denied;
 
 use crate::device_list::{self, Entry};
 use crate::shared::SiteFlag;
+use crate::shared::via::{self, Via};
 
 #[derive(Args)]
 pub struct Import {
@@ -20,6 +22,8 @@ pub struct Import {
     /// Where to write an identity folder for each device, under its name
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
+    #[command(flatten)]
+    via: Via,
 }
 
 impl Import {
@@ -34,12 +38,18 @@ impl Import {
             member: member.clone(),
             preshared: false,
         };
+        let stock = self.via.stock(&site, false, None)?;
         site.add(entries.iter().map(newcomer).collect()).map_err(|error| {
             let Some(Denied::Entry(index, why)) = error.downcast_ref() else { return error };
             anyhow!("{file}: {}", device_list::at(entries[*index].line, why, device_list::CORRECT))
         })?;
         let devices = if entries.len() == 1 { "device" } else { "devices" };
         println!("added {} {devices}; keep each folder in {out} secret", entries.len());
+        if let Some(stock) = &stock {
+            let mut folders = entries.iter().map(|entry| self.out.join(&entry.member.name));
+            folders.try_for_each(|folder| Identity::set_stock(&folder, stock))?;
+            println!("{}", via::describe(stock));
+        }
         println!("next: move each folder to its device");
         Ok(())
     }

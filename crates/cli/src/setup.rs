@@ -1,12 +1,11 @@
-//! `init`, `up` and `broker`.
+//! `init`, `up` and `broker`, and the log of whatever serves.
 
 use std::io::Write;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use sealmq_node::parts;
+use sealmq_node::{StockSettings, parts};
 use tracing::level_filters::LevelFilter;
 
 use crate::shared::SiteFlag;
@@ -27,6 +26,9 @@ pub struct Init {
     /// A port for the dashboard, which `sealmq up` then serves over HTTPS [default: none]
     #[arg(long, value_name = "PORT")]
     web_port: Option<u16>,
+    /// A loopback port for /metrics, /healthz and /readyz [default: none]
+    #[arg(long, value_name = "PORT")]
+    metrics_port: Option<u16>,
     /// Join a site, with the file from `sealmq gateway add`; that node must be running
     #[arg(long, value_name = "FILE")]
     join: Option<PathBuf>,
@@ -40,7 +42,7 @@ pub struct Init {
 #[derive(Args)]
 pub struct Up {
     #[command(flatten)]
-    site: SiteFlag,
+    pub site: SiteFlag,
     /// Also stop when standard input ends, as when the program that started this one has died
     #[arg(long)]
     until_stdin_closes: bool,
@@ -71,11 +73,13 @@ pub struct Part {
 }
 
 impl Init {
+    #[allow(clippy::needless_update)]
     pub fn run(self) -> Result<()> {
         let ports = [
             ("tls_port", self.tls_port),
             ("plain_port", self.plain_port),
             ("web_port", self.web_port),
+            ("operations.metrics_port", self.metrics_port),
         ];
         let init = sealmq_node::Init {
             name: self.name,
@@ -83,6 +87,7 @@ impl Init {
             ports: ports.into_iter().filter_map(|(key, port)| Some((key, port?))).collect(),
             join: self.join,
             root_key: self.root_key.store()?,
+            ..Default::default()
         };
         init.run(&self.site.site)?;
         let folder = self.site.site.display();
@@ -95,22 +100,20 @@ impl Init {
 
 impl Up {
     pub fn run(self) -> Result<()> {
-        prepare_to_serve();
+        self.run_with(Default::default())
+    }
+
+    /// `flags` amend the settings of the ward's and the cloud's stock brokers.
+    pub fn run_with(self, flags: [StockSettings; 2]) -> Result<()> {
+        let site = self.site.open()?;
+        prepare(site.settings()?.json_logs);
         if self.until_stdin_closes {
             std::thread::spawn(|| {
                 drop(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
                 signal_hook::low_level::raise(signal_hook::consts::SIGTERM)
             });
         }
-        sealmq_node::supervise(&self.site.open()?, &std::env::current_exe()?, |settings| {
-            let ports = [("mutual TLS", Some(settings.vault.port)), ("plain", settings.plain_port)];
-            let describe = |(kind, port): (_, Option<_>)| {
-                Some(format!("{kind} on {}", SocketAddr::new(settings.listen, port?)))
-            };
-            let dashboard = settings.web_address().map(|address| format!("dashboard on {address}"));
-            let listeners = ports.into_iter().filter_map(describe).chain(dashboard);
-            say_ready(&listeners.collect::<Vec<_>>().join(", "));
-        })
+        sealmq_node::supervise(&site, &std::env::current_exe()?, flags, say_ready)
     }
 }
 
@@ -131,18 +134,29 @@ impl Part {
     }
 }
 
-fn prepare_to_serve() {
-    sealmq_node::raise_file_limit();
-    let level = std::env::var("SEALMQ_LOG").ok().and_then(|level| level.parse().ok());
-    tracing_subscriber::fmt()
-        .with_max_level(level.unwrap_or(LevelFilter::INFO))
-        .with_target(false)
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .init();
+/// Raises the limit on open files, and starts the log.
+pub fn prepare_to_serve() {
+    prepare(false);
 }
 
-fn say_ready(listeners: &str) {
+/// `SEALMQ_LOG_FORMAT` overrides `json`.
+fn prepare(json: bool) {
+    sealmq_node::raise_file_limit();
+    let level = std::env::var("SEALMQ_LOG").ok().and_then(|level| level.parse().ok());
+    let format = std::env::var("SEALMQ_LOG_FORMAT");
+    let log = tracing_subscriber::fmt()
+        .with_max_level(level.unwrap_or(LevelFilter::INFO))
+        .with_writer(std::io::stderr)
+        // Otherwise a full disk under standard error would be a panic.
+        .log_internal_errors(false);
+    match format.map_or(json, |format| format.eq_ignore_ascii_case("json")) {
+        true => log.init(),
+        false => log.with_target(false).init(),
+    }
+}
+
+/// Prints the line that scripts wait for.
+pub fn say_ready(listeners: &str) {
     // A node serves whether or not anyone reads its output.
     drop(writeln!(std::io::stdout(), "ready: {listeners}"));
 }

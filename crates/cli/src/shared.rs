@@ -1,14 +1,18 @@
 //! The flags and small habits that several commands have.
 
+mod broker_flags;
+pub mod via;
+
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+pub use broker_flags::{BrokerFlags, CloudFlags};
 use clap::Args;
-use sealmq_client::Address;
+use sealmq_client::{Address, Identity};
 use sealmq_node::Site;
 use sealmq_wire::Micros;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -25,12 +29,8 @@ pub struct IdentityFlags {
     /// The identity's folder, from `sealmq device add` or `sealmq reader add`
     #[arg(long, value_name = "DIR")]
     pub identity: PathBuf,
-    /// The node's host, if it has moved
-    #[arg(long)]
-    host: Option<String>,
-    /// The node's TLS port, if it has moved
-    #[arg(short, long)]
-    port: Option<u16>,
+    #[command(flatten)]
+    broker: BrokerFlags,
     /// The node's plain port: a device connects there in place of TLS, and a reader takes its
     /// envelopes there in place of the port that the node announces
     #[arg(long, value_name = "PORT")]
@@ -45,10 +45,24 @@ impl SiteFlag {
 
 impl IdentityFlags {
     pub fn address(&self) -> Address {
-        let mut address = Address::default();
-        (address.host, address.port, address.plain_port) =
-            (self.host.clone(), self.port, self.plain_port);
-        address
+        let (flags, plain_port) = (self.broker.settings(), self.plain_port);
+        Address { host: flags.host, port: flags.port, plain_port, ..Address::default() }
+    }
+
+    /// The flags amend the identity's stock broker, name a new one, or say where its node has moved.
+    #[allow(dead_code)]
+    pub fn route(&self) -> Result<Address> {
+        let (flags, stored) = (self.broker.settings(), Identity::stock(&self.identity)?);
+        let plain_port = self.plain_port;
+        Ok(if stored.is_some() || flags.is_stock() {
+            anyhow::ensure!(
+                plain_port.is_none(),
+                "--plain-port is a node's, and this goes through a stock broker\nhint: leave it out"
+            );
+            Address { stock: flags.amend(stored, Path::new(""))?, ..Address::default() }
+        } else {
+            Address { host: flags.host, port: flags.port, plain_port, ..Address::default() }
+        })
     }
 }
 

@@ -1,5 +1,7 @@
 //! `status`, `list` and `show`.
 
+mod node;
+
 use anyhow::{Result, bail};
 use clap::Args;
 use sealmq_vault::admin::{Answer, Command, MemberInfo};
@@ -27,12 +29,12 @@ pub struct Show {
 }
 
 #[derive(Args)]
-struct Query {
+pub struct Query {
     #[command(flatten)]
-    site: SiteFlag,
+    pub site: SiteFlag,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 const FIELDS: [&str; 9] =
@@ -40,7 +42,7 @@ const FIELDS: [&str; 9] =
 
 impl Status {
     pub fn run(self) -> Result<()> {
-        shared::print(&self.query.site.open()?.status()?, self.query.json, describe)
+        shared::print(&self.query.site.open()?.status()?, self.query.json, node::describe)
     }
 }
 
@@ -107,94 +109,4 @@ fn table<const N: usize>(rows: &[[String; N]]) -> String {
         cells.trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
-}
-
-fn describe(status: &sealmq_node::Status) -> String {
-    let sealmq_node::Status { vault, broker, pids } = status;
-    let size = |bytes| bytesize::ByteSize(bytes).display().si();
-    let list = |items: Vec<String>| if items.is_empty() { "none".into() } else { items.join(", ") };
-    let counters = &broker.counters;
-    let lost = [
-        (counters.expired, "removed by retention before an absent reader came"),
-        (counters.dropped_qos0, "QoS 0 dropped"),
-        (counters.timed_out, "past their publisher's expiry"),
-        (counters.oversize, "too large for their reader"),
-        (counters.refused_by_parent, "refused by the parent node"),
-        (counters.lost_shared, "lost with a shared subscriber's session"),
-        (counters.lost_wills, "wills lost"),
-        (counters.damaged_bytes, "damaged bytes of log"),
-    ];
-    let uplink =
-        broker.uplink.as_ref().map_or("none; this node is the authority".into(), |uplink| {
-            let state = if uplink.connected {
-                "connected".into()
-            } else {
-                format!("DOWN ({})", uplink.last_error.as_deref().unwrap_or("connecting"))
-            };
-            let age = uplink
-                .oldest_age_ms
-                .map_or(String::new(), |age| format!(", the oldest for {:.1} s", age as f64 / 1e3));
-            format!("{} {state}; {} queued{age}", uplink.address, size(uplink.queued_bytes))
-        });
-    let rows = [
-        (
-            "node",
-            format!(
-                "{} (vault process {}, broker process {})",
-                vault.node, pids.vault, pids.broker
-            ),
-        ),
-        ("site", format!("{}, whose authority is {}", &vault.site[..16], vault.authority)),
-        (
-            "policy",
-            format!(
-                "signed {}; its lease ends {}",
-                date(vault.policy_version),
-                date(vault.lease_ends)
-            ),
-        ),
-        (
-            "identities",
-            list(vault.members.iter().map(|(role, count)| format!("{role}s {count}")).collect()),
-        ),
-        ("uplink", uplink),
-        (
-            "broker",
-            format!(
-                "{} connections, {} sessions, {} of log",
-                broker.connections,
-                broker.sessions,
-                size(broker.log_bytes)
-            ),
-        ),
-        (
-            "messages",
-            format!(
-                "{} resealed, {} stored, {} duplicates dropped",
-                vault.counters.resealed, counters.stored, counters.duplicates
-            ),
-        ),
-        (
-            "refused",
-            list(
-                counters
-                    .refusals
-                    .iter()
-                    .map(|(reason, count)| format!("{reason} {count}"))
-                    .collect(),
-            ),
-        ),
-        (
-            "undelivered",
-            list(
-                lost.iter()
-                    .filter(|(count, _)| *count > 0)
-                    .map(|(count, what)| format!("{count} {what}"))
-                    .collect(),
-            ),
-        ),
-    ];
-    let alarms = vault.alarms.iter().chain(broker.alarms.iter().map(|alarm| &alarm.message));
-    let rows = rows.into_iter().chain(alarms.map(|alarm| ("ALARM", alarm.clone())));
-    table(&rows.map(|(name, value)| [name.into(), value]).collect::<Vec<_>>())
 }

@@ -35,29 +35,55 @@ pub(crate) fn receive<T: DeserializeOwned>(mut stream: &UnixStream) -> Result<T>
     Ok(versioned::decode(&bytes)?)
 }
 
-pub(crate) fn send_socket(stream: &UnixStream, socket: &UnixStream) -> io::Result<()> {
+/// What a socket that the supervisor passes to a part is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// The link between broker and vault.
+    Link,
+    /// New settings come on it, and the answer goes back.
+    Reload,
+}
+
+pub(crate) fn send_socket(
+    stream: &UnixStream,
+    socket: &UnixStream,
+    purpose: Purpose,
+) -> io::Result<()> {
     let (mut space, sockets) =
         ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [socket.as_fd()]);
     let mut extra = SendAncillaryBuffer::new(&mut space);
     extra.push(SendAncillaryMessage::ScmRights(&sockets));
-    rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut extra, SendFlags::empty())?;
+    rustix::net::sendmsg(
+        stream,
+        &[IoSlice::new(&[purpose as u8])],
+        &mut extra,
+        SendFlags::empty(),
+    )?;
     Ok(())
 }
 
 /// The next socket, or `None` once the other end has closed.
 pub(crate) fn receive_socket(stream: &UnixStream) -> io::Result<Option<UnixStream>> {
+    Ok(receive_with_purpose(stream)?.map(|(socket, _)| socket))
+}
+
+pub(crate) fn receive_with_purpose(
+    stream: &UnixStream,
+) -> io::Result<Option<(UnixStream, Purpose)>> {
+    let mut tag = [0];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut extra = RecvAncillaryBuffer::new(&mut space);
     rustix::io::retry_on_intr(|| {
         rustix::net::recvmsg(
             stream,
-            &mut [IoSliceMut::new(&mut [0])],
+            &mut [IoSliceMut::new(&mut tag)],
             &mut extra,
             RecvFlags::empty(),
         )
     })?;
+    let purpose = if tag == [Purpose::Link as u8] { Purpose::Link } else { Purpose::Reload };
     Ok(extra.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut sockets) => sockets.next().map(UnixStream::from),
+        RecvAncillaryMessage::ScmRights(mut sockets) => Some((sockets.next()?.into(), purpose)),
         _ => None,
     }))
 }

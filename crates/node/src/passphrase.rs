@@ -1,8 +1,8 @@
-//! A backup's passphrase or a token's PIN. Neither is ever an argument, which others could list.
+//! A backup's passphrase, a token's PIN or a broker's password.
 
 use std::path::Path;
 
-use age::secrecy::SecretString;
+use age::secrecy::{ExposeSecret, SecretString};
 use anyhow::{Result, anyhow, ensure};
 use zeroize::Zeroizing;
 
@@ -33,3 +33,12 @@ impl Passphrase {
         (!text.is_empty()).then(|| Self::new(&text))
     }
 }
+
+/// For noticing a change of settings. It is not for checking a login.
+impl PartialEq for Passphrase {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.expose_secret() == other.0.expose_secret()
+    }
+}
+
+impl Eq for Passphrase {}

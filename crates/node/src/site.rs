@@ -6,7 +6,8 @@
 //! | `root-key` | the key to the vault's records, or that key's wrap | `sealmq up` |
 //! | `vault/` | those records, and the admin socket | the vault |
 //! | `broker/` | the log | the broker |
-//! | `run/` | the broker's status socket | the broker |
+//! | `run/` | the broker's status socket, and the supervisor's socket | both |
+//! | `monitor/` | all that the monitor keeps | the monitor |
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -20,6 +21,7 @@ use crate::Settings;
 pub(crate) const SETTINGS: &str = "sealmq.toml";
 pub(crate) const ADMIN_SOCKET: &str = "vault/admin.sock";
 pub(crate) const STATUS_SOCKET: &str = "run/status.sock";
+pub(crate) const NODE_SOCKET: &str = "run/node.sock";
 
 /// A folder that `sealmq init` made.
 #[derive(Debug, Clone)]
@@ -58,7 +60,16 @@ impl Site {
 
     /// Reads the files under `[tls]`, which only a node that serves or adds identities needs.
     pub(crate) fn load_tls(&self, settings: &mut Settings) -> Result<()> {
-        let tls = settings.tls.load(&self.0, &settings.vault.host, None);
+        self.load_known_tls(settings, None)
+    }
+
+    /// On a running node, `known` are the CAs that its identities have been told of.
+    pub(crate) fn load_known_tls(
+        &self,
+        settings: &mut Settings,
+        known: Option<&[Vec<u8>]>,
+    ) -> Result<()> {
+        let tls = settings.tls.load(&self.0, &settings.vault.host, known);
         let hint = |error| {
             anyhow::anyhow!("{error:#}\nhint: see [tls] in {}", self.0.join(SETTINGS).display())
         };

@@ -44,15 +44,8 @@ impl TlsFiles {
         let (Some((chain_path, key_path)), Some(roots)) = (&self.listener, roots) else {
             return Ok(OutsideTls { cas, ..OutsideTls::default() });
         };
-        let (chain, key_path) = (certificates(&folder.join(chain_path))?, folder.join(key_path));
-        // The parser's own message can quote the file.
-        let key = PrivateKeyDer::from_pem_slice(&read(&key_path)?).ok();
-        let key = key
-            .with_context(|| {
-                format!("{} holds no unencrypted private key in PEM", key_path.display())
-            })?
-            .secret_der()
-            .to_vec();
+        let chain = certificates(&folder.join(chain_path))?;
+        let key = private_key(&folder.join(key_path))?;
         tls::server_config(&cas, &chain, &key).with_context(|| chain_path.display().to_string())?;
         // Every device makes this check, so a certificate that fails it would cut off the ward.
         let presented: Vec<_> = chain.iter().map(|der| CertificateDer::from(&der[..])).collect();
@@ -92,6 +85,16 @@ pub(crate) fn certificates(path: &Path) -> Result<Vec<Vec<u8>>> {
     Ok(found)
 }
 
+/// The key in a PEM file, in DER.
+pub(crate) fn private_key(path: &Path) -> Result<Vec<u8>> {
+    // The parser's own message can quote the file.
+    let key = PrivateKeyDer::from_pem_slice(&read(path)?).ok();
+    let key =
+        key.with_context(|| format!("{} holds no unencrypted private key in PEM", path.display()))?;
+    Ok(key.secret_der().to_vec())
+}
+
 fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
 }

@@ -10,9 +10,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sealmq_broker::{Config, Handle, Mode, Server};
+use sealmq_mqtt::Stock;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::{RELOADED, Start};
+use crate::channel::Purpose;
 use crate::sandbox::{self, Confinement};
 use crate::site::{self, STATUS_SOCKET};
 use crate::{Settings, Site, channel};
@@ -37,17 +40,14 @@ pub fn run_open(
     serve_until(&broker, move || signals.forever().next().map_or((), drop))
 }
 
-pub(super) fn run(site: &Site, settings: &Settings, control: UnixStream) -> Result<()> {
+pub(super) fn run(
+    site: &Site,
+    settings: &Settings,
+    stocks: [Option<Stock>; 2],
+    control: UnixStream,
+) -> Result<()> {
     let _held = site::hold(&site.folder().join("run"))?;
-    let at = |port| SocketAddr::new(settings.listen, port);
-    let server = Server::bind(Config {
-        plain: settings.plain_port.map(at),
-        websocket_origins: settings.websocket_origins.clone(),
-        workers: settings.workers,
-        limits: settings.limits.clone(),
-        retention: settings.retention.clone(),
-        ..Config::sealed(site.broker_folder(), at(settings.vault.port))
-    })?;
+    let server = Server::bind(config(site, settings, stocks))?;
     let status = site.listen(STATUS_SOCKET)?;
     sandbox::confine(Confinement::Broker(&site.broker_folder()), settings.sandbox_required)?;
 
@@ -60,13 +60,38 @@ pub(super) fn run(site: &Site, settings: &Settings, control: UnixStream) -> Resu
         }
         report(&reporter, &status);
     });
+    let site = site.clone();
     serve_until(&broker, move || {
-        while let Ok(Some(link)) = channel::receive_socket(&control) {
-            if let Err(error) = linked.attach_vault(link) {
+        while let Ok(Some((socket, purpose))) = channel::receive_with_purpose(&control) {
+            if purpose == Purpose::Reload {
+                let outcome = reload(&site, &linked, &socket);
+                let answer =
+                    outcome.map_or_else(|error| format!("{error:#}"), |()| RELOADED.into());
+                drop((&socket).write_all(answer.as_bytes()));
+            } else if let Err(error) = linked.attach_vault(socket) {
                 return tracing::error!("cannot use the link to the vault: {error}");
             }
         }
     })
+}
+
+fn config(site: &Site, settings: &Settings, [ward, cloud]: [Option<Stock>; 2]) -> Config {
+    let at = |port| SocketAddr::new(settings.listen, port);
+    Config {
+        plain: settings.plain_port.map(at),
+        websocket_origins: settings.websocket_origins.clone(),
+        workers: settings.workers,
+        limits: settings.limits.clone(),
+        retention: settings.retention.clone(),
+        ward,
+        cloud,
+        ..Config::sealed(site.broker_folder(), at(settings.vault.port))
+    }
+}
+
+fn reload(site: &Site, broker: &Handle, socket: &UnixStream) -> Result<()> {
+    let Start { settings, stocks, .. } = channel::receive(socket)?;
+    Ok(broker.reload(&config(site, &Settings::parse(&settings)?, stocks))?)
 }
 
 /// Stops the broker cleanly once `wait` returns, unless it has failed before.

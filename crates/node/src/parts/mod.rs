@@ -14,12 +14,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use broker::run_open;
+use sealmq_mqtt::Stock;
 use sealmq_seal::Secret;
 use sealmq_vault::OutsideTls;
 use serde::{Deserialize, Serialize};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 use crate::{Settings, Site, channel};
+
+/// The broker's answer when it has taken new settings. Any other is the reason why not.
+pub(crate) const RELOADED: &str = "reloaded";
 
 /// One of a node's processes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,13 +34,15 @@ pub enum Part {
     Broker,
 }
 
-/// A part's first message. The settings are those that the node started with, so a file that was
+/// A part's first message. The settings are those that the node last accepted, so a file that was
 /// broken since cannot keep a part from restarting.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Start {
     pub settings: String,
     /// For the vault alone: its root key, and the certificates from outside.
     pub secrets: Option<(Secret, OutsideTls)>,
+    /// For the broker alone, which cannot read their files: the ward's and the cloud's stock brokers.
+    pub stocks: [Option<Stock>; 2],
 }
 
 impl Part {
@@ -49,12 +55,13 @@ impl Part {
             crate::sandbox::hide_memory()?;
         }
         // Ctrl-C and systemd signal the whole group; the supervisor stops the parts in order.
-        for signal in [SIGINT, SIGTERM] {
+        // A limit on the size of files is a full disk, and no reason to die.
+        for signal in [SIGHUP, SIGINT, SIGTERM, SIGXFSZ] {
             signal_hook::flag::register(signal, Arc::default())?;
         }
         let control = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         control.local_addr().context("only `sealmq up` can start a part")?;
-        let Start { settings, secrets } = channel::receive(&control)?;
+        let Start { settings, secrets, stocks } = channel::receive(&control)?;
         let mut settings = Settings::parse(&settings)?;
         match self {
             Self::Vault => {
@@ -62,7 +69,7 @@ impl Part {
                 settings.vault.outside_tls = outside_tls;
                 vault::run(site, &settings, root, &control)
             }
-            Self::Broker => broker::run(site, &settings, control),
+            Self::Broker => broker::run(site, &settings, stocks, control),
         }
     }
 }

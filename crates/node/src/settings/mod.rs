@@ -1,20 +1,32 @@
 //! `sealmq.toml`. The commented template is also the list of keys and of their defaults.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+mod values;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use sealmq_broker::{Limits, Retention};
-use sealmq_mqtt::rustls::pki_types::ServerName;
-use serde::de::DeserializeOwned;
-use toml::{Table, Value};
+use toml::Value;
+pub(crate) use values::Values;
 
-use crate::TlsFiles;
+use crate::stock::authority;
+use crate::{Side, StockSettings, TlsFiles};
 
-const TEMPLATE: &str = include_str!("sealmq.toml");
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+const TEMPLATE: &str = include_str!("../sealmq.toml");
+/// What a running node cannot change.
+const NEED_RESTART: [&str; 10] = [
+    "node.host",
+    "node.listen",
+    "node.tls_port",
+    "node.plain_port",
+    "node.workers",
+    "operations.metrics_port",
+    "operations.metrics_listen",
+    "operations.log_format",
+    "sandbox.required",
+    "vault.backend",
+];
 
 /// A node's settings.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,6 +53,14 @@ pub struct Settings {
     pub sandbox_required: bool,
     /// Where the vault runs.
     pub vault_backend: VaultBackend,
+    /// The stock broker that the ward's devices publish to.
+    pub ward_broker: StockSettings,
+    /// The stock broker between this node and the rest of the site.
+    pub cloud_broker: StockSettings,
+    /// Where metrics, health and readiness are served.
+    pub metrics: Option<SocketAddr>,
+    /// Whether each line of the log is a JSON object.
+    pub json_logs: bool,
 }
 
 /// Where a node's keys are held.
@@ -53,10 +73,12 @@ pub enum VaultBackend {
     Optee,
 }
 
-/// The file's values over the template's.
-struct Values {
-    given: Table,
-    defaults: Table,
+/// What a running node makes of a new settings file.
+pub(crate) struct Revision {
+    /// The new settings, but for those that need a restart.
+    pub text: String,
+    pub applied: Vec<String>,
+    pub need_restart: Vec<String>,
 }
 
 impl Settings {
@@ -74,9 +96,8 @@ impl Settings {
             .then(|| values.host("uplink.host", uplink_host))
             .transpose()?;
         let micros = |key| values.time(key).map(|time| time.as_micros() as u64);
-        let port = |key| values.get(key).map(|port: u16| (port != 0).then_some(port));
-        let path =
-            |key| values.get(key).map(|path: PathBuf| (path != Path::new("")).then_some(path));
+        let (port, path) = (|key| values.positive(key), |key| values.path(key));
+        let metrics_listen = values.get("operations.metrics_listen")?;
         let tls = match (path("tls.trusted")?, path("tls.certificate")?, path("tls.key")?) {
             (trusted, None, None) => TlsFiles { trusted, listener: None },
             (trusted @ Some(_), Some(chain), Some(key)) => {
@@ -110,11 +131,15 @@ impl Settings {
                 ..Limits::default()
             },
             sandbox_required: values.get("sandbox.required")?,
-            vault_backend: match &*values.get::<String>("vault.backend")?.to_lowercase() {
-                "process" => VaultBackend::Process,
-                "optee" => VaultBackend::Optee,
-                _ => bail!(values.invalid("vault.backend", "it must be \"process\" or \"optee\"")),
-            },
+            vault_backend: values.choice(
+                "vault.backend",
+                [("process", VaultBackend::Process), ("optee", VaultBackend::Optee)],
+            )?,
+            ward_broker: StockSettings::read(&values, Side::Ward)?,
+            cloud_broker: StockSettings::read(&values, Side::Cloud)?,
+            metrics: port("operations.metrics_port")?
+                .map(|port| SocketAddr::new(metrics_listen, port)),
+            json_logs: values.choice("operations.log_format", [("text", false), ("json", true)])?,
             vault: sealmq_vault::Settings {
                 host,
                 other_hosts: other_hosts.collect::<Result<_>>()?,
@@ -135,111 +160,38 @@ impl Settings {
 
     /// Where a browser finds the dashboard, if the node runs the monitor.
     pub fn web_address(&self) -> Option<String> {
-        let (host, port) = (&self.vault.host, self.web_port?);
-        Some(match host.parse::<Ipv6Addr>() {
-            Ok(_) => format!("https://[{host}]:{port}"),
-            Err(_) => format!("https://{host}:{port}"),
-        })
+        Some(format!("https://{}", authority(&self.vault.host, self.web_port?)))
     }
 
-    /// The commented template, with the first key of each name in `chosen` set.
+    /// The commented template, with each key in `chosen` set. A key without its section is the
+    /// first of that name.
     pub(crate) fn template(chosen: &[(&str, Value)]) -> String {
-        chosen.iter().fold(TEMPLATE.to_owned(), |text, (key, value)| {
-            let line = TEMPLATE.lines().find(|line| line.starts_with(&format!("#{key} = ")));
-            text.replacen(line.expect("the template has every key"), &format!("{key} = {value}"), 1)
+        chosen.iter().fold(TEMPLATE.to_owned(), |mut text, (key, value)| {
+            let (section, key) = key.split_once('.').unwrap_or(("node", key));
+            let line = |text: &str| {
+                let from = text.find(&format!("\n[{section}]\n"))?;
+                let start = from + 1 + text[from..].find(&format!("\n#{key} = "))?;
+                Some(start..start + text[start..].find('\n')?)
+            };
+            let line = line(&text).expect("the template has every key");
+            text.replace_range(line, &format!("{key} = {value}"));
+            text
         })
     }
-}
 
-impl Values {
-    fn new(text: &str) -> Result<Self> {
-        let uncommented = TEMPLATE
-            .lines()
-            .filter(|line| !line.starts_with("# "))
-            .map(|line| line.trim_start_matches('#'));
-        let defaults = flatten(uncommented.collect::<Vec<_>>().join("\n").parse()?)?;
-        let given = flatten(text.parse().map_err(|error| {
-            anyhow!("{error}hint: text values need quotes, as in host = \"ward1\"")
-        })?)?;
-        if let Some(unknown) = given.keys().find(|key| !defaults.contains_key(*key)) {
-            let name = |key: &str| key.rsplit('.').next().unwrap_or_default().to_owned();
-            let likeness = |key: &&String| {
-                3.0 * strsim::jaro_winkler(&name(key), &name(unknown)) + strsim::jaro(key, unknown)
+    /// Compares the text that a node runs with to a `new` one.
+    pub(crate) fn revise(running: &str, new: &str) -> Result<Revision> {
+        let (running, mut new) = (Values::new(running)?, Values::new(new)?);
+        let (need_restart, applied): (Vec<_>, _) =
+            new.changes(&running).into_iter().partition(|key| NEED_RESTART.contains(&&**key));
+        for key in &need_restart {
+            match running.given.get(key) {
+                Some(value) => new.given.insert(key.clone(), value.clone()),
+                None => new.given.remove(key),
             };
-            let nearest = defaults.keys().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-            let (section, key) = nearest.and_then(|key| key.split_once('.')).unwrap_or_default();
-            bail!(
-                "unknown key `{}`\nhint: did you mean `{key}` under [{section}]?",
-                unknown.escape_debug()
-            );
         }
-        Ok(Self { given, defaults })
+        Ok(Revision { text: new.given.to_string(), applied, need_restart })
     }
-
-    fn is_given(&self, key: &str) -> bool {
-        self.given.contains_key(key)
-    }
-
-    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
-        let value = self.given.get(key).unwrap_or(&self.defaults[key]);
-        value
-            .clone()
-            .try_into()
-            .map_err(|error: toml::de::Error| self.invalid(key, error.message()))
-    }
-
-    fn time(&self, key: &str) -> Result<Duration> {
-        // `M` would be months and `m` minutes, so capitals are not folded here.
-        let time = humantime::parse_duration(&self.get::<String>(key)?)
-            .map_err(|error| self.invalid(key, error))?;
-        let sensible = (Duration::from_secs(1)..=LONGEST).contains(&time);
-        sensible
-            .then_some(time)
-            .ok_or_else(|| self.invalid(key, "it must be between a second and 100 years"))
-    }
-
-    fn size(&self, key: &str) -> Result<u64> {
-        let size: bytesize::ByteSize =
-            self.get::<String>(key)?.parse().map_err(|error| self.invalid(key, error))?;
-        (size.0 >= 1_000_000)
-            .then_some(size.0)
-            .ok_or_else(|| self.invalid(key, "it must be at least 1 MB"))
-    }
-
-    fn host(&self, key: &str, host: String) -> Result<String> {
-        let anywhere = host.parse().is_ok_and(|address: IpAddr| address.is_unspecified());
-        if anywhere || ServerName::try_from(&*host).is_err() {
-            return Err(self.invalid(
-                key,
-                "it must be a host name or an IP address that others can reach, with no port",
-            ));
-        }
-        Ok(host.to_ascii_lowercase())
-    }
-
-    fn invalid(&self, key: &str, why: impl std::fmt::Display) -> anyhow::Error {
-        anyhow!("{key}: {why}\nhint: the default is {}", self.defaults[key])
-    }
-}
-
-/// Each value under `section.key`, in lower case.
-fn flatten(table: Table) -> Result<Table> {
-    let mut flat = Table::new();
-    for (section, value) in table {
-        let entries = match value {
-            Value::Table(entries) => entries
-                .into_iter()
-                .map(|(key, value)| (format!("{section}.{key}"), value))
-                .collect(),
-            value => vec![(section, value)],
-        };
-        for (key, value) in entries {
-            if flat.insert(key.to_lowercase(), value).is_some() {
-                bail!("`{}` is set twice\nhint: remove one", key.escape_debug());
-            }
-        }
-    }
-    Ok(flat)
 }
 
 fn listen_address(host: &str) -> IpAddr {
@@ -299,5 +251,34 @@ mod tests {
         assert!(error("[node]\nhost = \"ward:8883\"").contains("with no port"));
         assert!(error("[keys]\nlease = \"soon\"").contains("the default is \"24h\""));
         assert!(error("[node]\nhost = ward").contains("line 2"));
+        assert!(error("[vault]\nbackend = \"sgx\"").contains("\"process\" or \"optee\""));
+        assert!(error("[ward_broker]\nusername = \"ward1\"").contains("without ward_broker.url"));
+    }
+
+    #[test]
+    fn a_password_put_in_the_file_is_never_repeated() {
+        for line in ["password = \"hunter2\"", "password = hunter2", "url = \"mqtt://a:hunter2@b\""]
+        {
+            let error = error(&format!("[cloud_broker]\n{line}"));
+            assert!(error.contains("hint: ") && !error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_revision_keeps_what_needs_a_restart() {
+        let new = "[node]\nplain_port = 2\nlisten = \"0.0.0.0\"\n[log]\nmax_age = \"1d\"";
+        let revision = Settings::revise("[node]\nplain_port = 1", new).unwrap();
+        assert_eq!(revision.need_restart, ["node.listen", "node.plain_port"]);
+        assert_eq!(revision.applied, ["log.max_age"]);
+        let settings = Settings::parse(&revision.text).unwrap();
+        assert!(settings.listen.is_loopback());
+        assert_eq!((settings.plain_port, settings.retention.max_age.as_secs()), (Some(1), 86_400));
+    }
+
+    #[test]
+    fn a_key_is_set_in_its_own_section() {
+        let text = Settings::template(&[("cloud_broker.url", "mqtt://cloud".into())]);
+        let settings = Settings::parse(&text).unwrap();
+        assert!(settings.cloud_broker.url.is_some() && settings.ward_broker.url.is_none());
     }
 }

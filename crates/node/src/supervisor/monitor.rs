@@ -1,13 +1,12 @@
 //! Keeps the monitor running beside a node. Nothing that happens to it stops the node.
 
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::process::{self, Backoff};
 use crate::Site;
-use crate::process::{self, Backoff};
 
 /// A monitor that cannot start, as when its port is taken, is tried this often at the least.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -21,8 +20,7 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    pub fn start(site: &Site, program: &Path) -> Self {
-        let mut command = process::command(program);
+    pub fn start(site: &Site, mut command: Command) -> Self {
         command.args(["monitor", "--until-stdin-closes", "--site"]).arg(site.folder());
         command.stdin(Stdio::piped());
         let (stop, stopped) = mpsc::channel();

@@ -31,10 +31,14 @@ impl Backoff {
     }
 }
 
-pub(crate) fn command(program: &Path) -> Command {
+pub(crate) fn command(program: &Path, json_logs: bool) -> Command {
     let mut command = Command::new(program);
     let kept = std::env::vars_os().filter(|(name, _)| PASSED_ON.iter().any(|kept| name == kept));
-    command.env_clear().envs(kept).stdout(Stdio::null());
+    command
+        .env_clear()
+        .envs(json_logs.then_some(("SEALMQ_LOG_FORMAT", "json")))
+        .envs(kept)
+        .stdout(Stdio::null());
     command
 }
 
