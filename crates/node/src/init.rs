@@ -16,7 +16,7 @@ use sealmq_wire::policy;
 use crate::root_key::{self, Owner, Store};
 use crate::site::SETTINGS;
 use crate::storage::Storage;
-use crate::{Settings, Site, handover};
+use crate::{Settings, Site, StockSettings, handover};
 
 /// Holds a joining gateway's keys until its vault does, so that a failed join can be tried again.
 const JOINING: &str = "joining";
@@ -35,14 +35,18 @@ pub struct Init {
     pub join: Option<PathBuf>,
     /// Where to keep the root key. Unless that is a file, the key is never written to disk.
     pub root_key: Store,
+    /// The stock broker between the site's nodes, if any. A gateway joins through it.
+    pub cloud: StockSettings,
 }
 
 impl Init {
     /// Makes the node's folder, keys and settings.
     pub fn run(self, folder: &Path) -> Result<Site> {
         let ports = self.ports.iter().map(|&(key, port)| (key, i64::from(port).into()));
+        let host = self.host.map(|host| ("host", host.into()));
+        let stock = self.cloud.amend(None, Path::new(""))?;
         let text = Settings::template(
-            &ports.chain(self.host.map(|host| ("host", host.into()))).collect::<Vec<_>>(),
+            &ports.chain(host).chain(self.cloud.cloud_keys()?).collect::<Vec<_>>(),
         );
         let settings = Settings::parse(&text)?;
         let name = self.name.unwrap_or_else(|| "authority".into());
@@ -53,7 +57,7 @@ impl Init {
         let site = Site::make(folder, &[JOINING], |site| {
             let founding = match token {
                 None => Founding::Authority { name },
-                Some(token) => join(&joining, token)?,
+                Some(token) => join(&joining, token, &Address { stock, ..Address::default() })?,
             };
             let root = Secret::generate(&mut OsRandom);
             let storage = Storage::open(&site.vault_folder(), true)?;
@@ -115,12 +119,12 @@ impl Site {
     }
 }
 
-fn join(joining: &Path, token: Token) -> Result<Founding> {
+fn join(joining: &Path, token: Token, address: &Address) -> Result<Founding> {
     let attempt = joining.join(token.membership.id.to_string());
     if !Identity::exists(&attempt) {
         Identity::invite(&attempt, token)?;
     }
-    let identity = Identity::open(&attempt, &Address::default(), JOIN_PATIENCE)?;
+    let identity = Identity::open(&attempt, address, JOIN_PATIENCE)?;
     let Credentials { membership, keyring, card, policy, .. } = identity.credentials().clone();
     let policy = policy.context("the node sent no policy")?;
     Ok(Founding::Gateway { membership: Box::new(membership), keyring, card, policy })
