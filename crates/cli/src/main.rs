@@ -48,7 +48,7 @@ enum Command {
     Device(identities::Device),
     /// Add a reader, which opens readings
     #[command(subcommand)]
-    Reader(identities::Other),
+    Reader(identities::Reader),
     /// Add a gateway, which is another node below this one
     #[command(subcommand)]
     Gateway(identities::Other),
@@ -124,7 +124,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Init(init) => init.run(),
         Command::Up(up) => up.run(),
         Command::Device(device) => device.run(),
-        Command::Reader(other) => other.run(Role::Reader),
+        Command::Reader(reader) => reader.run(),
         Command::Gateway(other) => other.run(Role::Gateway),
         Command::Client(client) => client.run(),
         Command::List(list) => list.run(),

@@ -100,7 +100,7 @@ impl Sender {
         topic::check_name(&self.topic)
             .map_err(|error| sealmq_client::Error::Topic(self.topic.clone(), error))?;
         let options = DeviceOptions {
-            address: self.identity.address(),
+            address: self.identity.route()?,
             patience: self.wait,
             ..DeviceOptions::default()
         };

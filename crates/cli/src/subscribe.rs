@@ -104,7 +104,7 @@ impl Sub {
     pub fn run(self) -> Result<ExitCode> {
         let (mut output, defaults) = (self.output()?, ReaderOptions::default());
         let options = ReaderOptions {
-            address: self.identity.address(),
+            address: self.identity.route()?,
             patience: self.wait.unwrap_or(3 * defaults.patience).max(Duration::from_secs(2)),
             resume: !self.no_resume,
             attested: self.attested,
