@@ -31,6 +31,13 @@ pub struct Enrolment {
     ephemeral: Secret,
 }
 
+/// A request to enrol on its way to a node, and what to make of the answer.
+struct Errand<'a, F> {
+    token: &'a Token,
+    request: &'a [u8],
+    finish: F,
+}
+
 impl Enrolment {
     /// Makes new keys for the holder of `token`.
     pub fn new(token: Token, random: &mut impl Random) -> Self {
@@ -46,9 +53,7 @@ impl Enrolment {
 
     /// Verifies the node's answer.
     pub fn finish(&self, answer: &[u8], now: Micros) -> Result<Credentials, Refusal> {
-        if let [refusal] = answer {
-            return Err(Refusal::try_from(*refusal)?);
-        }
+        let answer = unless_refused(answer)?;
         let (membership, wrapping) = (&self.token.membership, self.wrapping());
         let welcome = membership.open_welcome(&self.claim(&wrapping), answer)?;
         let secrets = match (membership.role, &welcome.secret) {
@@ -75,6 +80,42 @@ impl Enrolment {
         stock: Option<&Stock>,
         patience: Duration,
     ) -> Result<Credentials, Error> {
+        let finish = |answer: &[u8]| self.finish(answer, Now::read().wall);
+        Errand { token: &self.token, request: &self.request().1, finish }
+            .run(address, stock, patience)
+    }
+
+    /// Sends a request for keys that were made elsewhere, and gives the welcome, unverified.
+    pub fn carry(
+        token: &Token,
+        request: &[u8],
+        address: &Address,
+        patience: Duration,
+    ) -> Result<Vec<u8>, Error> {
+        let finish = |answer: &[u8]| unless_refused(answer).map(<[u8]>::to_vec);
+        Errand { token, request, finish }.run(address, address.stock.as_ref(), patience)
+    }
+
+    fn wrapping(&self) -> WrappingKey {
+        match self.token.membership.role {
+            Role::Device => WrappingKey::from_seed(&self.ephemeral),
+            _ => self.keyring.wrapping(),
+        }
+    }
+
+    fn claim(&self, wrapping: &WrappingKey) -> Claim {
+        let Membership { id, role, .. } = self.token.membership;
+        Claim { id, role, keys: self.keyring.public(wrapping) }
+    }
+}
+
+impl<T, F: Fn(&[u8]) -> Result<T, Refusal>> Errand<'_, F> {
+    fn run(
+        &self,
+        address: &Address,
+        stock: Option<&Stock>,
+        patience: Duration,
+    ) -> Result<T, Error> {
         let (Membership { name, home, .. }, start) = (&self.token.membership, Now::read());
         if start.wall >= self.token.expires {
             return Err(Error::TokenSpent(name.clone()));
@@ -109,12 +150,12 @@ impl Enrolment {
         target: &Target,
         via: &Via,
         attempt: u32,
-    ) -> Result<Credentials, Error> {
+    ) -> Result<T, Error> {
         let Membership { name, home, .. } = &self.token.membership;
         let mut connection =
             Connection::open(network.registry(), connection::MAIN, target, attempt)?;
-        let (inbox, (topic, request)) =
-            (control::inbox(&home.name, name, subject::WELCOME), self.request());
+        let inbox = control::inbox(&home.name, name, subject::WELCOME);
+        let topic = control::request(&home.name, name);
         let client_id = via.client_id(name, &format!("enrol-{:08x}", fastrand::u32(..)));
         via.connect(if via.stock.is_some() { &client_id } else { "" })
             .encode(&mut connection.out)?;
@@ -124,26 +165,21 @@ impl Enrolment {
         connection.converse(network, Now::read().steady + ANSWER_WAIT, |packet, out| match packet {
             // On a cluster, an earlier request could be answered before the subscription holds.
             Packet::SubAck(_) => {
-                Ok(Publish::new(&topic, &request).encode(via.version(), out).map(|()| None)?)
+                Ok(Publish::new(&topic, self.request).encode(via.version(), out).map(|()| None)?)
             }
-            Packet::Publish(publish) => match self.finish(publish.payload, Now::read().wall) {
-                Ok(credentials) => Ok(Some(credentials)),
+            Packet::Publish(publish) => match (self.finish)(publish.payload) {
+                Ok(welcome) => Ok(Some(welcome)),
                 Err(refusal) => Err(Error::Enrolment(name.clone(), refusal)),
             },
             other => via.check(name, &other).map(|()| None),
         })
     }
+}
 
-    fn wrapping(&self) -> WrappingKey {
-        match self.token.membership.role {
-            Role::Device => WrappingKey::from_seed(&self.ephemeral),
-            _ => self.keyring.wrapping(),
-        }
-    }
-
-    fn claim(&self, wrapping: &WrappingKey) -> Claim {
-        let Membership { id, role, .. } = self.token.membership;
-        Claim { id, role, keys: self.keyring.public(wrapping) }
+fn unless_refused(answer: &[u8]) -> Result<&[u8], Refusal> {
+    match answer {
+        [refusal] => Err(Refusal::try_from(*refusal)?),
+        welcome => Ok(welcome),
     }
 }
 

@@ -46,6 +46,8 @@ pub enum Command {
     SetFailover(Vec<String>),
     /// Replaces the settings, until the vault next starts.
     Reload(Box<crate::Settings>),
+    /// Adds identities that will connect to the gateway with this name. Only the authority can.
+    AddAt(String, Vec<NewMember>),
 }
 
 /// An identity to add.
@@ -254,6 +256,16 @@ pub enum Denied {
     Malformed,
     #[error("{1}")]
     Entry(usize, Box<Denied>),
+    #[error(
+        "{node}'s vault runs in a TEE, and takes no change to the policy from its own machine\nhint: run this on {authority}, and to add an identity give `--gateway {node}` there"
+    )]
+    InTee { node: String, authority: String },
+    #[error(
+        "the policy would pass the {0} KiB that a vault in a TEE can hold; split the site in two"
+    )]
+    PolicyFullInTee(usize),
+    #[error("a vault in a TEE adds at most {0} identities at once; split the list")]
+    TooMany(usize),
 }
 
 impl NewMember {

@@ -32,6 +32,8 @@ pub(crate) struct PolicyState {
     /// How many of those the authority has been sent, and when it was last sent them all.
     sent: (usize, Micros),
     reminded: Micros,
+    /// The version that was in force when a policy came that was too long for this host.
+    pub outgrown: Option<u64>,
     /// The digest of what an administrator last proposed, and when.
     pub proposed: Option<([u8; 32], Micros)>,
     /// On the authority: the digest of the view that each reader was last sent.
@@ -54,6 +56,7 @@ impl PolicyState {
             unsigned,
             sent: (0, 0),
             reminded: 0,
+            outgrown: None,
             proposed: None,
             views: HashMap::new(),
         };

@@ -41,7 +41,7 @@ impl<H: Host> Vault<H> {
         let grows = !amendments
             .iter()
             .all(|change| matches!(change, Amendment::Revoke(_) | Amendment::Enrol(..)));
-        if grows && check_size(&directory, by).is_err() {
+        if grows && check_size::<H>(&directory, by).is_err() {
             return Ok(Err(Refusal::Forbidden));
         }
         if results.contains(&Ok(true)) {
@@ -119,7 +119,7 @@ impl<H: Host> Vault<H> {
 
 /// The policy travels as one message, so it must fit one even after everyone has enrolled. No one
 /// branch of the site may use it up, or multiply the views that the authority has to sign.
-pub(crate) fn check_size(directory: &Directory, by: MemberId) -> Result<(), Denied> {
+pub(crate) fn check_size<H: Host>(directory: &Directory, by: MemberId) -> Result<(), Denied> {
     let size = |member: &Member| {
         versioned::encode(member).len()
             + match (&member.keys, member.role) {
@@ -133,6 +133,9 @@ pub(crate) fn check_size(directory: &Directory, by: MemberId) -> Result<(), Deni
         policy.members.iter().map(size).sum::<usize>() + versioned::encode(&policy.channels).len();
     if total + 1024 > MAX_PAYLOAD {
         return Err(Denied::PolicyFull(MAX_PAYLOAD >> 20));
+    }
+    if total + 1024 > H::MAX_POLICY {
+        return Err(Denied::PolicyFullInTee(H::MAX_POLICY >> 10));
     }
     let line = directory
         .get(by)

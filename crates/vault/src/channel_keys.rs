@@ -18,6 +18,8 @@ use crate::records::Records;
 use crate::{Fault, Host, Vault};
 
 const CURRENT: &str = "channel";
+/// How the names of past epochs' records begin. They sort by age, and only late readers need them.
+pub const PAST_KEYS: &str = "channel/";
 /// Well past the log's default retention. A reader that needs an older key asks for it again.
 const WRAP_LIFE: Micros = 90 * DAY;
 /// Past this many, the vault forgets which wraps it sent; sending one twice does no harm.
@@ -30,7 +32,7 @@ pub(crate) struct ChannelKeys {
     /// The bytes sealed in this epoch since the vault started.
     pub volume: u64,
     /// The reader, scope and privacy of each key of this epoch that the broker has been given.
-    sent: HashSet<(MemberId, String, bool)>,
+    pub sent: HashSet<(MemberId, String, bool)>,
     /// The keys to wrap before the next envelope goes out.
     owed: BTreeMap<MemberId, Vec<ChannelKey>>,
 }
@@ -77,7 +79,7 @@ pub(crate) fn new_epoch<H: Host>(records: &mut Records<H>, previous: u32) -> Epo
     let number = ((born / SECOND) as u32).max(previous.wrapping_add(1));
     let epoch = Epoch { number, born, root: Secret::generate(&mut records.host) };
     records.put(CURRENT, &epoch);
-    records.put(&format!("{CURRENT}/{number}"), &epoch);
+    records.put(&format!("{PAST_KEYS}{number}"), &epoch);
     epoch
 }
 
@@ -116,7 +118,7 @@ impl<H: Host> Vault<H> {
         let Some(scope) = scope(reader, topic).filter(|_| topic::check_name(topic).is_ok()) else {
             return Ok(Err(Refusal::Forbidden));
         };
-        let Some(Epoch { root, .. }) = self.records.get(&format!("{CURRENT}/{epoch}"))? else {
+        let Some(Epoch { root, .. }) = self.records.get(&format!("{PAST_KEYS}{epoch}"))? else {
             // A wrap of nothing tells the reader to stop waiting, as after a restore from backup.
             self.send_keys(reader.id, epoch, &[]);
             return Ok(Err(Refusal::UnknownKey));

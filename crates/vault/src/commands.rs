@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 use sealmq_seal::{enrol, sign};
 use sealmq_wire::access::Role;
 use sealmq_wire::policy::{Amendment, Channel, Member};
-use sealmq_wire::{Micros, SECOND, Suite, topic, versioned};
+use sealmq_wire::{MemberId, Micros, SECOND, Suite, topic, versioned};
 
 use crate::admin::{Answer, Command, Denied, MemberInfo, NewMember, State};
 use crate::directory::Directory;
@@ -40,6 +40,7 @@ impl<H: Host> Vault<H> {
     pub(crate) fn command(&mut self, command: Command) -> Result<Answer, Failure> {
         match command {
             Command::Add(members) => self.add(members),
+            Command::AddAt(gateway, members) => self.add_at(&gateway, members),
             Command::Change { name, topics, suites } => self.change(&name, topics, suites),
             Command::Revoke(name) => self.revoke(&name),
             Command::Rotate(name) => self.rotate(name.as_deref()),
@@ -67,7 +68,25 @@ impl<H: Host> Vault<H> {
         devices.into_iter().try_for_each(|device| self.prompt(device, false))
     }
 
-    fn add(&mut self, mut members: Vec<NewMember>) -> Result<Answer, Failure> {
+    pub(crate) fn add(&mut self, mut members: Vec<NewMember>) -> Result<Answer, Failure> {
+        if !self.enter(self.node.id(), &mut members)? {
+            return Ok(Answer::Pending);
+        }
+        let mut issued = Vec::new();
+        for new in members {
+            let member = self.directory.named(&new.name).ok_or(Denied::Malformed)?.clone();
+            issued.push(self.invite(&member, new)?);
+        }
+        self.send_tables();
+        Ok(Answer::Added(issued))
+    }
+
+    /// Gets `members` into the policy, under `home`. Says whether they are there yet.
+    pub(crate) fn enter(
+        &mut self,
+        home: MemberId,
+        members: &mut [NewMember],
+    ) -> Result<bool, Failure> {
         let (mut directory, mut amendments) = (self.directory.clone(), Vec::new());
         let mut names = HashSet::new();
         // The broker knows a client by its TLS key alone.
@@ -78,6 +97,9 @@ impl<H: Host> Vault<H> {
             if new.role == Role::Device && new.suites.is_empty() {
                 new.suites = Suite::ALL.to_vec();
             }
+            if self.is_delegated(home, new) && names.insert(new.name.clone()) {
+                continue;
+            }
             let at = |denied| Denied::Entry(index, Box::new(denied));
             let complete =
                 new.preshared.is_some() == (new.keys.is_some() && new.role == Role::Device);
@@ -87,25 +109,16 @@ impl<H: Host> Vault<H> {
             if new.keys.as_ref().is_some_and(|keys| !tls_keys.insert(sign::digest(&keys.tls))) {
                 return Err(at(Denied::KeyTaken(new.name.clone())).into());
             }
-            if !names.insert(new.name.clone()) || !self.awaits_token(new) {
-                let amendment = Amendment::Add(self.draft(&directory, new));
-                directory.apply(self.node.id(), &amendment).map_err(at)?;
+            if !names.insert(new.name.clone()) || home != self.node.id() || !self.awaits_token(new)
+            {
+                let amendment = Amendment::Add(Member { home, ..self.draft(&directory, new) });
+                directory.apply(home, &amendment).map_err(at)?;
                 amendments.push(amendment);
             }
         }
         let intent: Vec<_> = members.iter().map(|new| (&new.name, new.role, &new.topics)).collect();
-        if !amendments.is_empty()
-            && !self.propose(directory, amendments, &versioned::encode(&intent))?
-        {
-            return Ok(Answer::Pending);
-        }
-        let mut issued = Vec::new();
-        for new in members {
-            let member = self.directory.named(&new.name).ok_or(Denied::Malformed)?.clone();
-            issued.push(self.invite(&member, new)?);
-        }
-        self.send_tables();
-        Ok(Answer::Added(issued))
+        Ok(amendments.is_empty()
+            || self.propose(directory, amendments, &versioned::encode(&intent))?)
     }
 
     /// Whether `new` is in the policy already but has no token: the authority has just answered, or
@@ -142,7 +155,7 @@ impl<H: Host> Vault<H> {
         amendments: Vec<Amendment>,
         intent: &[u8],
     ) -> Result<bool, Failure> {
-        authority::check_size(&directory, self.node.id())?;
+        authority::check_size::<H>(&directory, self.node.id())?;
         if self.node.is_authority() {
             self.enact(directory)?;
             return Ok(true);
@@ -298,7 +311,7 @@ impl<H: Host> Vault<H> {
         Answer::Done
     }
 
-    fn find(&self, name: &str) -> Result<&Member, Denied> {
+    pub(crate) fn find(&self, name: &str) -> Result<&Member, Denied> {
         self.directory.named(name).ok_or_else(|| unknown(name))
     }
 }

@@ -10,6 +10,9 @@ use sealmq_wire::{FormatError, Micros};
 
 /// A clock, randomness and durable storage. Records reach it encrypted.
 pub trait Host: Random {
+    /// The longest policy that it has the memory for.
+    const MAX_POLICY: usize = sealmq_wire::MAX_PAYLOAD;
+
     /// The time.
     fn now(&self) -> Micros;
     /// The record called `name`.
@@ -35,6 +38,9 @@ pub enum Fault {
     /// The broker sent something that is not a frame.
     #[error("the broker sent a bad frame: {0}")]
     Link(FormatError),
+    /// The trusted execution environment failed, or cannot be reached.
+    #[error("{0}")]
+    Tee(String),
 }
 
 /// A host in memory with a clock that is moved by hand, for tests and benchmarks. Clones share the

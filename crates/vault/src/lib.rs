@@ -14,16 +14,20 @@ pub mod admin;
 
 mod amend;
 mod authority;
+mod backend;
+mod bounded;
 mod bulletins;
 mod certificate;
 mod channel_keys;
 mod commands;
+mod delegate;
 mod directory;
 mod failover;
 mod host;
 mod members;
 mod node;
 mod records;
+mod rehearse;
 mod requests;
 mod reseal;
 mod secrets;
@@ -36,8 +40,11 @@ mod watch;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
+pub use backend::Backend;
+pub use channel_keys::PAST_KEYS;
 pub use host::{Fault, Host, MemoryHost};
 pub use node::Founding;
+pub use rehearse::Step;
 use sealmq_seal::Secret;
 use sealmq_wire::link::{self, OpenFrame, Output};
 use sealmq_wire::{MemberId, Micros, SECOND, bulletin, topic};
@@ -69,6 +76,7 @@ pub struct Vault<H> {
     streams: streams::Streams,
     staging: reseal::Staging,
     failover: failover::Failover,
+    delegation: delegate::Delegation,
     bulletins: bulletins::Bulletins,
     watch: watch::Watch,
     counters: Counters,
@@ -122,12 +130,7 @@ impl<H: Host> Vault<H> {
                 used += len;
                 while !items.is_empty() {
                     let (topic, payload) = link::take_item(&mut items).map_err(Fault::Link)?;
-                    if topic::is_control(topic) || bulletin::split(topic).is_some() {
-                        vault.finish_frame();
-                        vault.control(topic, payload)?;
-                    } else {
-                        vault.reseal(topic, payload)?;
-                    }
+                    vault.take_item(topic, payload)?;
                 }
             }
             vault.finish_frame();
@@ -170,6 +173,7 @@ impl<H: Host> Vault<H> {
             staging: reseal::Staging::default(),
             locals: BTreeMap::new(),
             failover: failover::Failover::load(&mut records)?,
+            delegation: Default::default(),
             bulletins: Default::default(),
             watch: Default::default(),
             counters: Counters::default(),
@@ -188,6 +192,15 @@ impl<H: Host> Vault<H> {
             vault.load_members()
         })?;
         Ok(vault)
+    }
+
+    fn take_item(&mut self, topic: &str, payload: &[u8]) -> Result<(), Fault> {
+        if topic::is_control(topic) || bulletin::split(topic).is_some() {
+            self.finish_frame();
+            self.control(topic, payload)
+        } else {
+            self.reseal(topic, payload)
+        }
     }
 
     /// Frames what `work` puts out, and stores what it changed before that can be sent.

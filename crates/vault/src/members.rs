@@ -95,22 +95,40 @@ impl<H: Host> Vault<H> {
         }
         let secret = TokenSecret(Secret::generate(&mut self.records.host));
         let (tls_key, expires) = (secret.tls_key().public(), self.now + self.settings.token_life);
-        let certificate = self.node.ca.issue(
-            Subject::Client(&member.name),
-            &tls_key,
-            expires,
-            &mut self.records.host,
-        );
+
         local.invitation =
             Some(Invitation { secret: secret.clone(), tls_key, expires, claim: None });
         self.save(member.id, &local);
-        Ok(Issued::Token(Token {
-            membership,
+        Ok(self.token(member, secret, expires))
+    }
+
+    /// What [`invite`](Self::invite) gave for `new`, if it did and that is still of use.
+    pub(crate) fn issued_before(
+        &mut self,
+        member: &Member,
+        new: &NewMember,
+    ) -> Result<Option<Issued>, Fault> {
+        let local: Local = self.records.get(&record(member.id))?.unwrap_or_default();
+        Ok(match (&new.keys, local.keys.zip(local.card), local.invitation) {
+            (Some(keys), Some((held, card)), _) if held.signing == keys.signing => {
+                Some(Issued::Card(self.node.membership(&self.settings, member), card))
+            }
+            (None, None, Some(it)) if self.now < it.expires => {
+                Some(self.token(member, it.secret, it.expires))
+            }
+            _ => None,
+        })
+    }
+
+    fn token(&mut self, member: &Member, secret: TokenSecret, expires: Micros) -> Issued {
+        let (subject, key) = (Subject::Client(&member.name), secret.tls_key().public());
+        Issued::Token(Token {
+            membership: self.node.membership(&self.settings, member),
+            certificate: self.node.ca.issue(subject, &key, expires, &mut self.records.host),
+            cas: self.node.cas(&self.settings),
             expires,
             secret,
-            certificate,
-            cas: self.node.cas(&self.settings),
-        }))
+        })
     }
 
     pub(crate) fn enrol(

@@ -91,6 +91,8 @@ impl<H: Host> Vault<H> {
             }
             (Role::Gateway, Ask::Amend(amendments)) => self.amend(sender, &amendments),
             (Role::Gateway, Ask::Post(post)) => self.take_post(&member, *post),
+            (Role::Gateway, Ask::Invite(wrapped)) => self.take_invite(&member, &wrapped),
+            (Role::Gateway, Ask::Invited(wrapped)) => Ok(self.take_invited(&member, &wrapped)),
             (Role::Reader, Ask::Resend(resend)) => Ok(self.order(&member, resend)),
             (Role::Reader, Ask::View) if self.node.is_authority() => {
                 self.resend_view(&member);

@@ -34,6 +34,7 @@ impl<H: Host> Vault<H> {
             alarms.push(format!("half of the policy's lease has gone without word from the authority ({authority}); check the uplink"));
         }
         alarms.extend(self.settings.outside_tls.problem.clone());
+        alarms.extend(self.policy_size_alarm());
         let soon = self.now + (30 * DAY).min(self.settings.certificate_life / 12);
         let expiring = self
             .locals

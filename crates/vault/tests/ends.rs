@@ -360,7 +360,7 @@ fn a_spool_is_sealed_again_when_its_suite_is_banned_and_refused_when_its_topic_i
 
 #[test]
 fn a_reader_stops_waiting_for_a_key_that_its_gateway_has_lost() {
-    let mut ward = Ward::new();
+    let mut ward = outside_tee(Ward::new);
     let backup = ward.node.host.records.borrow().clone();
     ward.node.admin(Command::Rotate(Some("station".into()))).unwrap();
     let envelope = ward.readings(1).remove(0);
@@ -421,7 +421,7 @@ fn a_device_moves_to_a_new_secret_and_a_new_stream_when_prompted() {
 
 #[test]
 fn a_spool_outlives_a_gateway_that_was_restored_from_before_its_secret() {
-    let mut ward = Ward::new();
+    let mut ward = outside_tee(Ward::new);
     let backup = ward.node.host.records.borrow().clone();
     ward.node.admin(Command::Rotate(None)).unwrap();
     ward.carry();

@@ -191,7 +191,7 @@ fn only_a_gateway_amends_the_policy_and_only_within_its_topics() {
 
 #[test]
 fn records_open_only_with_their_root_key_and_hold_no_bare_secret() {
-    let mut node = Node::authority();
+    let mut node = outside_tee(Node::authority);
     let secret = *node.enrolled("bed1", Role::Device, TOPIC).secrets[0].secret.expose();
     assert!(
         !node

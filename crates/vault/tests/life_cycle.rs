@@ -282,7 +282,7 @@ fn a_bad_entry_adds_nobody() {
 #[test]
 fn a_cut_off_gateway_enrols_and_revokes_and_tells_the_authority_later() {
     let mut cloud = Node::authority();
-    let mut ward = cloud.gateway("ward");
+    let mut ward = outside_tee(|| cloud.gateway("ward"));
     let outside =
         ward.admin(Command::Add(vec![NewMember::new("bed9", Role::Device, &["ward2/#"])]));
     assert!(outside.unwrap_err().to_string().contains("outside those of ward"));
@@ -326,7 +326,7 @@ fn revoking_a_gateway_revokes_what_it_added_and_rekeys_what_its_readers_held() {
 
 #[test]
 fn a_restored_authority_revives_nobody_and_forgets_nobody() {
-    let mut cloud = Node::authority();
+    let mut cloud = outside_tee(Node::authority);
     let mut ward = cloud.gateway("ward");
     cloud.enrolled("station", Role::Reader, "#");
     let backup = cloud.host.records.borrow().clone();
@@ -391,7 +391,7 @@ fn certificates_renew_themselves() {
 
 #[test]
 fn a_restored_authority_gets_back_later_enrolments_and_channels() {
-    let mut cloud = Node::authority();
+    let mut cloud = outside_tee(Node::authority);
     let mut ward = cloud.gateway("ward");
     let token = cloud.invite(NewMember::new("station", Role::Reader, &["#"]));
     let backup = cloud.host.records.borrow().clone();
@@ -410,7 +410,7 @@ fn a_restored_authority_gets_back_later_enrolments_and_channels() {
 
 #[test]
 fn a_gateway_has_only_its_share_of_the_policy() {
-    let mut ward = Node::authority().gateway("ward");
+    let mut ward = outside_tee(|| Node::authority().gateway("ward"));
     let readers =
         (0..251).map(|number| NewMember::new(&format!("r{number}"), Role::Reader, &[TOPIC]));
     assert!(matches!(ward.admin(Command::Add(readers.collect())), Err(Denied::BranchFull(..))));

@@ -95,6 +95,10 @@ pub enum Ask {
     View,
     /// A gateway keeps a member of its failover group up to date.
     Post(Box<Post>),
+    /// The authority has added identities for a gateway, and wants their tokens or cards.
+    Invite(Signed<Wrap>),
+    /// That gateway gives them.
+    Invited(Signed<Wrap>),
 }
 
 /// What one gateway of a failover group tells another.
@@ -207,6 +211,8 @@ pub enum Purpose {
     ChannelKeys,
     /// Devices' secrets, for a gateway that stands in for their home.
     StandbySecrets,
+    /// Identities that the authority adds for a gateway, or what that gateway issues them.
+    Invitations,
 }
 
 impl Statement for Policy {

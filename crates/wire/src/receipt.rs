@@ -23,6 +23,30 @@ impl Receipt {
     /// The length before the tag.
     pub const LEN: usize = 22;
 
+    /// Says that every envelope of a stream that is longer than `most` is refused. That length takes
+    /// the place of the last sequence number.
+    pub fn limit(stream: StreamId, most: u32) -> Self {
+        Self { stream, first: 0, last: most, refusal: Some(Refusal::TooLarge) }
+    }
+
+    /// Whether it answers the envelope of `len` bytes that has this place in its stream.
+    pub fn covers(&self, sequence: u32, len: usize) -> bool {
+        match self.refusal {
+            Some(Refusal::TooLarge) => len > self.last as usize,
+            _ => (self.first..=self.last).contains(&sequence),
+        }
+    }
+
+    /// What the key of its tag is bound to, on a stream that carries `topic`. For a
+    /// [`limit`](Self::limit) that is no valid topic, so a device that knows of none ignores it.
+    #[cfg(feature = "alloc")]
+    pub fn key_topic<'a>(&self, topic: &'a str) -> alloc::borrow::Cow<'a, str> {
+        match self.refusal {
+            Some(Refusal::TooLarge) => [topic, "\0limit"].concat().into(),
+            _ => topic.into(),
+        }
+    }
+
     /// Splits a receipt from its tag, without verifying it.
     pub fn parse(bytes: &[u8]) -> Result<(Self, [u8; TAG_LEN]), FormatError> {
         let mut fields = Fields(bytes);

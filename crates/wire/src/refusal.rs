@@ -42,11 +42,16 @@ pub enum Refusal {
     /// It is a token, wrap or policy that is spent, expired or superseded.
     #[error("it is expired or superseded")]
     Stale = 7,
+    /// It does not fit the heap of a vault that runs in a TEE.
+    #[error(
+        "it is larger than its gateway's vault takes, which in a TEE is 512 KiB with all its copies"
+    )]
+    TooLarge = 8,
 }
 
 impl Refusal {
     /// Every reason.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Malformed,
         Self::UnknownKey,
         Self::BadTag,
@@ -54,6 +59,7 @@ impl Refusal {
         Self::Forbidden,
         Self::Suite,
         Self::Stale,
+        Self::TooLarge,
     ];
 
     /// The name under which counters show it.
@@ -66,6 +72,7 @@ impl Refusal {
             Self::Forbidden => "forbidden",
             Self::Suite => "suite",
             Self::Stale => "stale",
+            Self::TooLarge => "too_large",
         }
     }
 }

@@ -172,12 +172,13 @@ impl Window {
         let Ok((receipt, tag)) = Receipt::parse(bytes) else { return Ok(()) };
         let covers = |flight: &&mut Flight| {
             flight.origin.stream == receipt.stream
-                && (receipt.first..=receipt.last).contains(&flight.origin.sequence)
+                && receipt.covers(flight.origin.sequence, flight.len)
         };
         let count = (receipt.last - receipt.first) as usize + 1;
         let mut covered = self.flights.iter_mut().filter(covers).take(count).peekable();
         let Some(first) = covered.peek() else { return Ok(()) };
-        let key = keeper.secret(first.epoch).map(|it| it.stream_key(&receipt.stream, &first.topic));
+        let topic = receipt.key_topic(&first.topic);
+        let key = keeper.secret(first.epoch).map(|it| it.stream_key(&receipt.stream, &topic));
         if !key.is_some_and(|key| key.verifies(&receipt, &tag)) {
             return Ok(());
         }

@@ -136,9 +136,10 @@ impl Machine {
     }
 
     fn restart_vault(&mut self, now: Duration) {
-        self.node.vault =
+        self.node.vault = Box::new(
             Vault::open(self.node.host.clone(), common::root(), self.node.settings.clone())
-                .unwrap();
+                .unwrap(),
+        );
         self.node.vault.attach().unwrap();
         self.vault = Link::new(self.core.attach_vault(now));
     }

@@ -1,6 +1,8 @@
 //! Vaults in memory with a clock that is moved by hand. The tests play the broker.
 
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
+
+mod tee;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -11,19 +13,25 @@ use sealmq_client::sans_io::Enrolment;
 use sealmq_seal::device::{DeviceSecret, Sealer};
 use sealmq_seal::enrol::Token;
 use sealmq_seal::{Random, Secret};
+use sealmq_tee::Start;
 use sealmq_vault::admin::{Answer, Command, Denied, Issued, NewMember, Status};
-use sealmq_vault::{Founding, MemoryHost, Settings, Vault};
+use sealmq_vault::{Backend, Founding, MemoryHost, Settings, Vault};
 use sealmq_wire::access::{Principal, Role};
 use sealmq_wire::envelope::Flags;
 use sealmq_wire::link::{self, OpenFrame, Output, Verdict};
 use sealmq_wire::message::{Ask, Request};
 use sealmq_wire::{Refusal, Suite, control, report, versioned};
 
+use self::tee::Tee;
+pub use self::tee::{inside_tee, outside_tee};
+
 pub const TOPIC: &str = "ward1/bed1/ecg";
 
 pub struct Node {
     pub name: String,
-    pub vault: Vault<MemoryHost<Seeded>>,
+    pub vault: Box<dyn Backend>,
+    /// If it is in a TEE, only its clock is in `host`.
+    pub tee: Option<Tee>,
     pub host: MemoryHost<Seeded>,
     pub settings: Settings,
     /// Every control message and receipt that the vault has put out and that no test has taken.
@@ -48,19 +56,36 @@ pub fn root() -> Secret {
 
 impl Node {
     pub fn authority() -> Self {
-        Self::found(
-            "cloud",
-            Rc::new(Cell::new(1_800_000_000_000_000)),
-            Founding::Authority { name: "cloud".into() },
-        )
+        let (clock, name) = (Rc::new(Cell::new(1_800_000_000_000_000)), "cloud".into());
+        match Tee::if_wanted() {
+            Some(tee) => Self::found_in(tee, "cloud", clock, Start::Authority(name)),
+            None => Self::found("cloud", clock, Founding::Authority { name }),
+        }
     }
 
     pub fn found(name: &str, clock: Rc<Cell<u64>>, founding: Founding) -> Self {
         let host = MemoryHost { records: Rc::default(), clock, random: Seeded };
         let vault = Vault::create(host.clone(), root(), Settings::default(), founding).unwrap();
+        Self::started(name, host, Box::new(vault), None)
+    }
+
+    fn found_in(tee: Tee, name: &str, clock: Rc<Cell<u64>>, start: Start) -> Self {
+        let mut vault = tee.remote(&clock);
+        vault.start(Settings::default(), start).unwrap();
+        let host = MemoryHost { records: Rc::default(), clock, random: Seeded };
+        Self::started(name, host, Box::new(vault), Some(tee))
+    }
+
+    fn started(
+        name: &str,
+        host: MemoryHost<Seeded>,
+        vault: Box<dyn Backend>,
+        tee: Option<Tee>,
+    ) -> Self {
         let mut node = Self {
             name: name.into(),
             vault,
+            tee,
             host,
             settings: Settings::default(),
             orders: Vec::new(),
@@ -73,6 +98,13 @@ impl Node {
 
     /// Adds a gateway for `ward1/#` below this node.
     pub fn gateway(&mut self, name: &str) -> Self {
+        if let Some(tee) = Tee::if_wanted() {
+            let token = self.invite(NewMember::new(name, Role::Gateway, &["ward1/#"]));
+            let claim = tee.remote(&self.host.clock).claim(&token).unwrap();
+            self.send(&control::request(&self.name, name), &claim).unwrap();
+            let welcome = Start::Welcome(self.take("/welcome").pop().unwrap());
+            return Self::found_in(tee, name, self.host.clock.clone(), welcome);
+        }
         let Credentials { membership, keyring, card, policy, .. } =
             self.enrolled(name, Role::Gateway, "ward1/#");
         let founding = Founding::Gateway {
@@ -85,7 +117,15 @@ impl Node {
     }
 
     pub fn restart(&mut self) {
-        self.vault = Vault::open(self.host.clone(), root(), self.settings.clone()).unwrap();
+        match &self.tee {
+            Some(tee) => {
+                tee.remote(&self.host.clock).start(self.settings.clone(), Start::Open).unwrap()
+            }
+            None => {
+                self.vault =
+                    Box::new(Vault::open(self.host.clone(), root(), self.settings.clone()).unwrap())
+            }
+        }
         self.vault.attach().unwrap();
         self.collect();
         self.send(report::TOPIC, &versioned::encode(&report::Report::default())).unwrap();
@@ -141,10 +181,26 @@ impl Node {
         role: Role,
         topic: &str,
     ) -> Credentials {
+        if self.tee.is_some() {
+            let mut issued = self.added_by(authority, vec![NewMember::new(name, role, &[topic])]);
+            let Issued::Token(token) = issued.remove(0) else { panic!("no token") };
+            return self.enrol(&Enrolment::new(token, &mut Seeded)).unwrap();
+        }
         let answer = self.admin(Command::Add(vec![NewMember::new(name, role, &[topic])]));
         assert!(matches!(answer, Ok(Answer::Pending)));
         exchange(authority, self);
         self.enrolled(name, role, topic)
+    }
+
+    /// Has `authority` add identities for this gateway.
+    pub fn added_by(&mut self, authority: &mut Self, members: Vec<NewMember>) -> Vec<Issued> {
+        for _ in 0..=members.len() {
+            match authority.admin(Command::AddAt(self.name.clone(), members.clone())).unwrap() {
+                Answer::Added(issued) => return issued,
+                _ => exchange(authority, self),
+            }
+        }
+        panic!("the gateway did not answer")
     }
 
     /// Sends one item, and gives the envelope if one came back.
