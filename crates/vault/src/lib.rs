@@ -24,6 +24,7 @@ mod delegate;
 mod directory;
 mod failover;
 mod host;
+mod logins;
 mod members;
 mod node;
 mod records;

@@ -7,6 +7,7 @@ use sealmq_wire::access::Role;
 use sealmq_wire::bulletin::{self, Threat};
 use sealmq_wire::hello::Hello;
 use sealmq_wire::link::{Output, Verdict};
+use sealmq_wire::login_token::LoginToken;
 use sealmq_wire::message::{Ask, Card, Request, Signed};
 use sealmq_wire::policy::Member;
 use sealmq_wire::repair::{MAX_WANTS, Order, Resend};
@@ -36,6 +37,8 @@ impl<H: Host> Vault<H> {
             versioned::decode(payload).map(|report| self.take_report(report)).map(|()| Ok(Ok(())))
         } else if topic == control::POLICY {
             versioned::decode(payload).map(|policy| self.adopt(policy))
+        } else if payload.first() == Some(&LoginToken::FORMAT) {
+            Ok(self.log_in(payload))
         } else if is_hello {
             Hello::parse(payload).map(|hello| self.hello(&hello))
         } else {

@@ -1,4 +1,5 @@
-//! The two ways onto the plain listener. Neither sends a reusable secret.
+//! Two ways onto the plain listener; [`login_token`](crate::login_token) is the third. None sends a
+//! reusable secret.
 //!
 //! **A device** connects with MQTT 5, its name as the user name and [`METHOD`] as the
 //! authentication method. The broker answers AUTH (continue) with [`CHALLENGE_LEN`] random bytes,

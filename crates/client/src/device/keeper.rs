@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use sealmq_seal::device::{DeviceSecret, Sealer};
+use sealmq_seal::device::{DeviceSecret, Sealer, Timekeeper};
 use sealmq_seal::wrap::WrappingKey;
 use sealmq_seal::{Random, Secret};
-use sealmq_wire::hello::Hello;
 use sealmq_wire::message::Ask;
 use sealmq_wire::{FormatError, Micros, versioned};
 
@@ -14,24 +13,11 @@ use super::spool::Spool;
 use crate::clock::Now;
 use crate::{Error, Identity, enrol};
 
-const HELLO_EVERY: Duration = Duration::from_secs(300);
-/// An answer that takes longer than this gives no time that can be trusted.
-const MAX_ROUND_TRIP: Duration = Duration::from_secs(2);
-/// A crystal drifts by a few seconds a day.
-const TIME_HOLDS: Duration = Duration::from_secs(24 * 3600);
-/// Hellos that go unanswered before the device suspects that the gateway has lost its secret.
-const SUSPECT_AFTER: u32 = 2;
-
 pub(crate) struct Keeper {
     pub identity: Identity,
     /// The gateway's contribution to stream ids.
     entropy: [u8; 16],
-    /// When to say hello next.
-    pub next_hello: Duration,
-    hello: Option<(Hello, Duration)>,
-    unanswered: u32,
-    /// The gateway's time at a moment of the steady clock.
-    time: Option<(Micros, Duration)>,
+    pub timekeeper: Timekeeper,
     /// The key that the next secret is to be wrapped to, and whether the gateway lost the last.
     renewal: Option<(WrappingKey, bool)>,
 }
@@ -41,15 +27,7 @@ impl Keeper {
         if identity.credentials().secrets.is_empty() {
             return Err(Error::Corrupt("secret", FormatError::Truncated));
         }
-        Ok(Self {
-            identity,
-            entropy: [0; 16],
-            next_hello: Duration::ZERO,
-            hello: None,
-            unanswered: 0,
-            time: None,
-            renewal: None,
-        })
+        Ok(Self { identity, entropy: [0; 16], timekeeper: Timekeeper::default(), renewal: None })
     }
 
     pub fn current(&self) -> &DeviceSecret {
@@ -72,14 +50,16 @@ impl Keeper {
 
     /// The time, and whether it came from a gateway.
     pub fn time(&self, now: Now) -> (Micros, bool) {
-        match self.time.map(|(time, at)| (time, now.steady.saturating_sub(at))) {
-            Some((time, age)) => (time + age.as_micros() as Micros, age < TIME_HOLDS),
-            None => (now.wall, false),
-        }
+        self.timekeeper.time(steady(now)).unwrap_or((now.wall, false))
     }
 
     pub fn has_time(&self) -> bool {
-        self.time.is_some()
+        self.timekeeper.time(0).is_some()
+    }
+
+    /// When to say hello next.
+    pub fn next_hello(&self) -> Duration {
+        Duration::from_micros(self.timekeeper.due())
     }
 
     /// The requests to send now, if any are due.
@@ -89,20 +69,12 @@ impl Keeper {
         spool: &mut Spool,
         random: &mut impl Random,
     ) -> Result<Vec<Vec<u8>>, Error> {
-        if now.steady < self.next_hello {
+        if now.steady < self.next_hello() {
             return Ok(Vec::new());
         }
-        let hello = Hello {
-            device: self.current().device,
-            epoch: self.current().epoch,
-            nonce: random.array(),
-        };
-        self.unanswered =
-            if self.hello.replace((hello, now.steady)).is_some() { self.unanswered + 1 } else { 0 };
-        self.next_hello = now.steady
-            + MAX_ROUND_TRIP * (1 << self.unanswered.saturating_sub(SUSPECT_AFTER).min(5));
+        let hello = self.timekeeper.ask(steady(now), &self.current().clone(), random.array());
         let mut requests = vec![hello.to_bytes().to_vec()];
-        if self.unanswered >= SUSPECT_AFTER && !self.identity.credentials().preshared {
+        if self.timekeeper.is_ignored() && !self.identity.credentials().preshared {
             requests.extend(self.renew(true, spool, random)?);
         }
         Ok(requests)
@@ -118,26 +90,16 @@ impl Keeper {
         random: &mut impl Random,
     ) -> Result<Option<Vec<u8>>, Error> {
         if bytes.is_empty() {
-            self.next_hello = self.hello.map_or(Duration::ZERO, |_| self.next_hello);
+            self.timekeeper.prompt();
             return Ok(None);
         }
-        let Some((hello, sent)) = self.hello else { return Ok(None) };
-        let Some(reply) =
-            self.secret(hello.epoch).and_then(|secret| secret.open_hello(&hello, bytes).ok())
-        else {
-            return Ok(None);
-        };
-        (self.hello, self.entropy) = (None, reply.entropy);
-        let round_trip = now.steady.saturating_sub(sent);
-        if round_trip <= MAX_ROUND_TRIP {
-            self.time = Some((reply.time, sent + round_trip / 2));
-        }
-        if reply.renew && hello.epoch == self.current().epoch {
+        let asked = self.timekeeper.awaited().and_then(|epoch| self.secret(epoch));
+        let Some(secret) = asked.cloned() else { return Ok(None) };
+        let Ok(reply) = self.timekeeper.take(steady(now), &secret, bytes) else { return Ok(None) };
+        self.entropy = reply.entropy;
+        if reply.renew && secret.epoch == self.current().epoch {
             // The next hello stays close, and asks again if this request or its answer is lost.
             return self.renew(false, spool, random);
-        }
-        if round_trip <= MAX_ROUND_TRIP {
-            self.next_hello = now.steady + HELLO_EVERY;
         }
         // A secret that no spool needs could only help whoever steals the device.
         if self.identity.credentials().secrets.len() > 1 {
@@ -194,7 +156,8 @@ impl Keeper {
                 it.secrets.push(next);
             }
         })?;
-        (self.renewal, self.hello, self.next_hello) = (None, None, Duration::ZERO);
+        self.renewal = None;
+        self.timekeeper.start_over();
         Ok(())
     }
 
@@ -205,4 +168,8 @@ impl Keeper {
         }
         Ok(spool.oldest_epoch()?.unwrap_or(self.current().epoch))
     }
+}
+
+fn steady(now: Now) -> Micros {
+    now.steady.as_micros() as Micros
 }

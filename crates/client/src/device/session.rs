@@ -237,7 +237,7 @@ impl<R: Random> DeviceSession<R> {
                 let filters = vec![(&*inbox, SubscribeOptions::new(QoS::AtMostOnce))];
                 Subscribe { id: u16::MAX, filters, properties: Default::default() }
                     .encode(self.via.version(), out)?;
-                self.keeper.next_hello = Duration::ZERO;
+                self.keeper.timekeeper.hurry();
             }
             Packet::Auth(_) | Packet::ConnAck(_) => {
                 return Err(Error::connection("the broker repeated its greeting"));
@@ -347,7 +347,7 @@ impl<R: Random> DeviceSession<R> {
 
     /// When to call [`transmit`](Self::transmit) and [`tend_spool`](Self::tend_spool) again.
     pub fn deadline(&self) -> Option<Duration> {
-        let hello = self.is_connected().then_some(self.keeper.next_hello);
+        let hello = self.is_connected().then_some(self.keeper.next_hello());
         let beat = self.beats.deadline().filter(|_| self.is_connected());
         [hello, beat, self.window.deadline(), self.spool.deadline()].into_iter().flatten().min()
     }
