@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock};
 use sealmq_mqtt::{Frame, Packet, Version};
 use sealmq_store::{Cursor, Disk, Log, SimDisk};
 use sealmq_wire::envelope::{AttestedHeader, ChannelEnvelope, DeviceHeader};
+use sealmq_wire::heartbeat::Heartbeat;
 use sealmq_wire::hello::{Hello, HelloReply};
 use sealmq_wire::link::Output;
 use sealmq_wire::receipt::Receipt;
@@ -52,6 +53,7 @@ fn envelope(bytes: &[u8]) {
     AttestedHeader::parse(bytes).iter().for_each(|(header, _)| starts(&header.to_bytes()));
     Receipt::parse(bytes).iter().for_each(|(receipt, _)| starts(&receipt.to_bytes()));
     Hello::parse(bytes).iter().for_each(|hello| starts(&hello.to_bytes()));
+    Heartbeat::parse(bytes).iter().for_each(|beat| starts(&beat.to_bytes()));
     HelloReply::parse(bytes).iter().for_each(|(reply, _)| starts(&reply.to_bytes()));
     if let Ok(envelope) = ChannelEnvelope::parse(bytes) {
         starts(&envelope.header.to_bytes());

@@ -11,7 +11,8 @@ use sealmq_vault::admin::NewMember;
 use sealmq_wire::access::Role;
 use sealmq_wire::hello::Hello;
 use sealmq_wire::message::Ask;
-use sealmq_wire::{control, versioned};
+use sealmq_wire::report::{self, Report};
+use sealmq_wire::{bulletin, control, versioned};
 
 type Item = (String, Vec<u8>);
 
@@ -41,6 +42,7 @@ pub fn items(bytes: &[u8]) {
             ));
         }
         node.sent.clear();
+        node.orders.clear();
     });
 }
 
@@ -59,6 +61,8 @@ fn site() -> (Node, Vec<Item>, [sealmq_client::Credentials; 3]) {
         Enrolment::new(node.invite(NewMember::new("bed2", Role::Device, &[TOPIC])), &mut Seeded)
             .request(),
         (control::POLICY.into(), node.take(control::POLICY).remove(0)),
+        (report::TOPIC.into(), versioned::encode(&Report::default())),
+        (bulletin::topic("ward", bulletin::STATUS), node.take("/broker/status").remove(0)),
     ];
     (node, genuine, members)
 }
