@@ -2,11 +2,12 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use sealmq_client::Identity;
-use sealmq_mqtt::rustls::{ClientConnection, StreamOwned};
+use sealmq_mqtt::rustls::{ClientConfig, ClientConnection, StreamOwned};
 use sealmq_mqtt::{
     Connect, Frame, MAX_PACKET_SIZE, Notice, Packet, Property, PropertyList, QoS, Reason,
     Subscribe, SubscribeOptions, Version,
@@ -26,12 +27,21 @@ impl Bare {
     /// Connects, with `identity`'s certificate or else over plain TCP, and sends nothing yet. Each
     /// read waits for up to `patience`.
     pub fn dial(port: u16, identity: Option<&Identity>, patience: Duration) -> Result<Self> {
+        Self::dial_with(port, identity.map(Identity::tls).transpose()?, patience)
+    }
+
+    /// Like [`dial`](Self::dial), with any TLS configuration.
+    pub fn dial_with(
+        port: u16,
+        tls: Option<Arc<ClientConfig>>,
+        patience: Duration,
+    ) -> Result<Self> {
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(patience))?;
-        let stream: Box<dyn Stream> = match identity {
-            Some(identity) => {
-                let tls = ClientConnection::new(identity.tls()?, "127.0.0.1".try_into()?)?;
+        let stream: Box<dyn Stream> = match tls {
+            Some(config) => {
+                let tls = ClientConnection::new(config, "127.0.0.1".try_into()?)?;
                 Box::new(StreamOwned::new(tls, socket))
             }
             None => Box::new(socket),
