@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser};
-use sealmq_lab::drill::{self, DRILLS, Plan};
+use sealmq_lab::drill::{self, DRILLS, Plan, SOAK};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::shared;
@@ -16,12 +16,14 @@ use crate::shared;
 /// The exit code when a drill has run and the product has failed it.
 const FAILED: u8 = 3;
 const INTERRUPTED: u8 = 130;
-/// A drill keeps a count for every reading, and its site keeps every reading.
-const MAX_SECONDS: u64 = 600;
+/// The site keeps every reading twice, which for 500 beds is about 5 GB an hour.
+const MAX_SECONDS: u64 = 7200;
+const FAULT_LASTS: Duration = Duration::from_secs(5);
+const SOAK_LASTS: Duration = Duration::from_secs(1800);
 
 #[derive(Args)]
 pub struct Drill {
-    /// Which one; without a name, all of them
+    /// Which one; without a name, all but the soak
     #[arg(value_parser = names())]
     name: Option<String>,
     /// Print the result as JSON
@@ -30,9 +32,9 @@ pub struct Drill {
     /// How many beds an outage has; an intruder's drill has at most ten
     #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u16).range(1..=2000))]
     beds: u16,
-    /// How long each fault or intrusion lasts
-    #[arg(long, default_value = "5", value_parser = lasts)]
-    seconds: Duration,
+    /// How long each fault or intrusion lasts (5), or the whole soak (1800)
+    #[arg(long, value_parser = lasts)]
+    seconds: Option<Duration>,
     /// Take away the protection that each drill proves, to see the drill fail
     #[arg(long)]
     control: bool,
@@ -49,15 +51,19 @@ impl Drill {
         for signal in [SIGINT, SIGTERM, SIGHUP] {
             signal_hook::flag::register(signal, interrupted.clone())?;
         }
+        let wanted = |it: &drill::Drill| self.name.as_ref().is_none_or(|name| name == it.name);
+        let (drills, lasts) = match self.name.as_deref() == Some(SOAK.name) {
+            true => (vec![SOAK], SOAK_LASTS),
+            false => (DRILLS.into_iter().filter(wanted).collect(), FAULT_LASTS),
+        };
         let plan = Plan {
             program: &std::env::current_exe()?,
             beds: self.beds.into(),
-            lasts: self.seconds,
+            lasts: self.seconds.unwrap_or(lasts),
             control: self.control,
             interrupted: &interrupted,
         };
-        let wanted = |it: &drill::Drill| self.name.as_ref().is_none_or(|name| name == it.name);
-        let report = drill::run(&plan, &Vec::from_iter(DRILLS.into_iter().filter(wanted)));
+        let report = drill::run(&plan, &drills);
         if interrupted.load(Relaxed) {
             return Ok(ExitCode::from(INTERRUPTED));
         }
@@ -68,7 +74,8 @@ impl Drill {
 }
 
 fn names() -> PossibleValuesParser {
-    PossibleValuesParser::new(DRILLS.map(|it| PossibleValue::new(it.name).help(it.about)))
+    let drills = DRILLS.into_iter().chain([SOAK]);
+    PossibleValuesParser::new(drills.map(|it| PossibleValue::new(it.name).help(it.about)))
 }
 
 fn lasts(text: &str) -> Result<Duration, String> {

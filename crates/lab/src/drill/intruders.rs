@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use sealmq_client::{Address, DeviceOptions, Identity, Notice, Refusal, Stock, Threat};
+use sealmq_client::{Address, DeviceOptions, Identity, Refusal, Stock, Threat};
 use sealmq_mqtt::{Publish, Reason};
 use sealmq_node::Init;
 
 use super::ledger::{self, MARKER};
-use super::traffic::Traffic;
+use super::traffic::{Heard, Traffic};
 use super::{Outcome, PATIENCE, Plan};
 use crate::proxy::{Crossing, Fate, Proxy, Way};
 use crate::rig::{Bare, OtherBroker, Rig, WARD_TOPICS, free_port};
@@ -98,14 +98,11 @@ pub fn broker(plan: &Plan<'_>) -> Result<Outcome> {
         }
     })?;
     outcome.recovered(scene.traffic.until_whole(plan)?, "the true readings never arrived");
-    let count =
-        |is: fn(&Notice) -> bool| scene.traffic.notices().iter().filter(|it| is(it)).count();
+    let (bad_tags, Heard { refused, gaps, .. }) =
+        (scene.bad_tags()?, scene.traffic.heard().clone());
     outcome.note(format!(
-        "it meddled with four in seven of {seen} deliveries; the vault refused {}, and the \
-         station refused {} and reported {} gaps",
-        scene.bad_tags()?,
-        count(|notice| matches!(notice, Notice::Refused { .. })),
-        count(|notice| matches!(notice, Notice::Gap(_))),
+        "it meddled with four in seven of {seen} deliveries; the vault refused {bad_tags}, and the \
+         station refused {refused} and reported {gaps} gaps"
     ));
     let mut stored = Vec::new();
     for folder in scene.other.iter().map(|broker| broker.folder.path().join("data")) {
@@ -224,7 +221,7 @@ impl Scene {
 
     /// Judges the readings, and fails the drill unless an event of this kind was raised.
     fn finish(self, plan: &Plan<'_>, kind: Threat, mut outcome: Outcome) -> Result<Outcome> {
-        let raised = || self.traffic.events().iter().any(|event| event.kind == kind);
+        let raised = || self.traffic.heard().events.iter().any(|event| event.kind == kind);
         // An open broker has no events to wait for.
         let patience = self.rig.as_ref().map_or(Duration::ZERO, |_| PATIENCE);
         let raised = plan.until(Instant::now(), patience, raised)?;

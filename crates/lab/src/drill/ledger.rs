@@ -1,21 +1,26 @@
 //! The judge: what each bed took, and what the reader was handed. It goes by the readings' own
 //! text, and by nothing that the product says of them.
 
+use sealmq_wire::ranges::Ranges;
+
 use super::Outcome;
 
 /// Every reading starts with this, so finding it anywhere shows that a reading was disclosed.
 pub const MARKER: &str = "heart rate of a made-up patient";
 const READING_BYTES: usize = 512;
 
+/// It does not grow while readings keep arriving.
+#[derive(Default)]
 pub struct Ledger {
-    /// For each bed, how often each of its readings has been delivered.
-    beds: Vec<Vec<u32>>,
+    /// For each bed, how many readings it has taken, and which have been delivered.
+    beds: Vec<(u32, Ranges)>,
+    duplicated: u64,
     /// Deliveries of what no bed took, or on another bed's topic.
     forged: u64,
 }
 
 /// How many readings each bed had taken at some moment.
-pub struct Mark(Vec<usize>);
+pub struct Mark(Vec<u32>);
 
 pub fn name(bed: usize) -> String {
     format!("bed{bed}")
@@ -32,48 +37,59 @@ pub fn legible(bytes: &[u8]) -> usize {
 
 impl Ledger {
     pub fn new(beds: usize) -> Self {
-        Self { beds: vec![Vec::new(); beds], forged: 0 }
+        Self { beds: vec![Default::default(); beds], ..Self::default() }
     }
 
     /// Takes a bed's next reading.
     pub fn take(&mut self, bed: usize) -> String {
-        self.beds[bed].push(0);
-        reading(bed, self.beds[bed].len() - 1)
+        self.beds[bed].0 += 1;
+        reading(bed, self.beds[bed].0 - 1)
     }
 
     pub fn deliver(&mut self, on: &str, payload: &[u8]) {
-        let mut note = || {
+        let mut is_new = || {
             let mut words = str::from_utf8(payload).ok()?.strip_prefix(MARKER)?.split_whitespace();
-            let (bed, number) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-            (on == topic(bed) && payload == reading(bed, number).as_bytes()).then_some(())?;
-            self.beds.get_mut(bed)?.get_mut(number).map(|count: &mut u32| *count += 1)
+            let (bed, number): (usize, u32) =
+                (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+            let (taken, delivered) = self.beds.get_mut(bed)?;
+            let is_true = on == topic(bed) && payload == reading(bed, number).as_bytes();
+            (is_true && number < *taken).then(|| delivered.insert(number))
         };
-        self.forged += u64::from(note().is_none());
+        match is_new() {
+            Some(is_new) => self.duplicated += u64::from(!is_new),
+            None => self.forged += 1,
+        }
     }
 
     pub fn mark(&self) -> Mark {
-        Mark(self.beds.iter().map(Vec::len).collect())
+        Mark(self.beds.iter().map(|(taken, _)| *taken).collect())
     }
 
     /// How many readings from before `mark` have yet to be delivered.
-    pub fn missing_before(&self, mark: &Mark) -> usize {
-        let counts = self.beds.iter().zip(&mark.0).flat_map(|(bed, taken)| &bed[..*taken]);
-        counts.filter(|count| **count == 0).count()
+    pub fn missing_before(&self, mark: &Mark) -> u64 {
+        let missing = |((_, delivered), &taken): (&(_, Ranges), &u32)| {
+            let runs =
+                delivered.runs().map(|run| taken.min(run.end() + 1).saturating_sub(*run.start()));
+            u64::from(taken - runs.sum::<u32>())
+        };
+        self.beds.iter().zip(&mark.0).map(missing).sum()
     }
 
     /// Whether a reading from after `mark` has been delivered for every bed.
     pub fn has_each_after(&self, mark: &Mark) -> bool {
-        self.beds.iter().zip(&mark.0).all(|(bed, taken)| bed[*taken..].iter().any(|it| *it > 0))
+        self.beds
+            .iter()
+            .zip(&mark.0)
+            .all(|((_, delivered), taken)| delivered.last() >= Some(*taken))
     }
 
     /// Fills in the counts, and fails the drill unless every reading came once and nothing else did.
     pub fn judge(&self, outcome: &mut Outcome) {
-        let counts = || self.beds.iter().flatten();
         outcome.beds = self.beds.len();
-        outcome.sent = counts().count() as u64;
-        outcome.lost = self.missing_before(&self.mark()) as u64;
-        (outcome.delivered, outcome.forged) = (outcome.sent - outcome.lost, self.forged);
-        outcome.duplicated = counts().map(|count| u64::from(count.saturating_sub(1))).sum();
+        outcome.sent = self.beds.iter().map(|(taken, _)| u64::from(*taken)).sum();
+        outcome.lost = self.missing_before(&self.mark());
+        outcome.delivered = outcome.sent - outcome.lost;
+        (outcome.duplicated, outcome.forged) = (self.duplicated, self.forged);
         for (count, fault) in [
             (outcome.lost, "were lost"),
             (outcome.duplicated, "were delivered again"),
@@ -84,7 +100,7 @@ impl Ledger {
     }
 }
 
-fn reading(bed: usize, number: usize) -> String {
+fn reading(bed: usize, number: u32) -> String {
     format!("{:.<READING_BYTES$}", format!("{MARKER} {bed} {number} "))
 }
 

@@ -7,6 +7,7 @@ mod intruders;
 mod ledger;
 mod outages;
 mod report;
+mod soak;
 mod traffic;
 
 use std::path::Path;
@@ -23,7 +24,7 @@ const LOOK: Duration = Duration::from_millis(5);
 /// How long it waits for what should come soon. A device resends after 10 s without a receipt.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Every drill, in the order that they run.
+/// The drills that run when none is named, in their order.
 pub const DRILLS: [Drill; 9] = [
     outage("kill", "The gateway is killed, twice, and the beds fail over", outages::kill),
     outage("freeze", "The gateway falls silent with its connections open", outages::freeze),
@@ -61,6 +62,10 @@ pub const DRILLS: [Drill; 9] = [
     },
 ];
 
+/// The long drill, which runs only when it is named.
+pub const SOAK: Drill =
+    outage("soak", "Key rotations and kills in turn, while nothing may be lost or leak", soak::run);
+
 /// One drill.
 #[derive(Clone, Copy)]
 pub struct Drill {
@@ -79,7 +84,7 @@ pub struct Plan<'a> {
     pub program: &'a Path,
     /// How many beds an outage has. An intruder's drill has at most ten.
     pub beds: usize,
-    /// How long each fault or intrusion lasts.
+    /// How long each fault or intrusion lasts, or the whole soak.
     pub lasts: Duration,
     /// Whether to run each drill's control, which should fail.
     pub control: bool,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use sealmq_client::{Address, Device, DeviceOptions, Gateway, Health, Notice};
+use sealmq_client::{Address, Device, DeviceOptions};
 
 use super::traffic::Traffic;
 use super::{Outcome, PATIENCE, Plan};
@@ -16,9 +16,21 @@ const AFTER_SILENCE: Duration = Duration::from_secs(5);
 /// Beds that have not moved by now are taken to be staying.
 const MOVE_PATIENCE: Duration = Duration::from_secs(15);
 
+pub const KILL: Fault = |node, down| if down { node.kill() } else { node.up() };
+
+/// Takes a node down, or brings it back.
+pub type Fault = fn(&mut Node, bool) -> Result<()>;
+
+/// A ward with a standby, except in a control. The fields are dropped in this order.
+pub struct Pair {
+    pub traffic: Traffic,
+    pub standby: Option<Node>,
+    pub rig: Rig,
+}
+
 /// The control has no standby.
 pub fn kill(plan: &Plan<'_>) -> Result<Outcome> {
-    fail_over(plan, 2, AFTER_CLOSING, |ward, down| if down { ward.kill() } else { ward.up() })
+    fail_over(plan, 2, AFTER_CLOSING, KILL)
 }
 
 /// The control has no standby.
@@ -60,7 +72,7 @@ pub fn disk(plan: &Plan<'_>) -> Result<Outcome> {
     }
     let (traffic, mut outcome) = (beds(plan, &rig, options)?, Outcome::default());
     let receipts = || traffic.devices().iter().map(|it| it.status().receipts).sum::<u64>();
-    let why = || traffic.notices().iter().find_map(why_degraded);
+    let why = || traffic.heard().degraded.clone();
 
     let before = rig.ward.processes()?;
     rig.ward.fill_disk(true)?;
@@ -89,18 +101,41 @@ pub fn disk(plan: &Plan<'_>) -> Result<Outcome> {
     finish(plan, traffic, outcome)
 }
 
-/// `fault` takes the first gateway down, or brings it back.
-fn fail_over(
-    plan: &Plan<'_>,
-    rounds: usize,
-    promised: Duration,
-    fault: impl Fn(&mut Node, bool) -> Result<()>,
-) -> Result<Outcome> {
-    let mut rig = Rig::start(plan.program)?;
-    let standby = (!plan.control).then(|| rig.add_standby()).transpose()?;
-    let (traffic, mut outcome) = (beds(plan, &rig, DeviceOptions::default())?, Outcome::default());
+fn fail_over(plan: &Plan<'_>, rounds: usize, promised: Duration, fault: Fault) -> Result<Outcome> {
+    let (mut pair, mut outcome) = (Pair::start(plan)?, Outcome::default());
     for _ in 0..rounds {
-        if let Some(standby) = &standby {
+        let Some((moved, back)) = pair.leave_and_return(plan, fault, plan.lasts, &mut outcome)?
+        else {
+            break;
+        };
+        outcome.note(format!(
+            "every bed was on the standby after {moved:.2?}, and home {back:.2?} after the return"
+        ));
+    }
+    if let Some(worst) = outcome.recover_s.filter(|worst| *worst > promised.as_secs_f64()) {
+        outcome.fail(format!("too slow: the last bed moved after {worst:.2} s, not {promised:?}"));
+    }
+    finish(plan, pair.traffic, outcome)
+}
+
+impl Pair {
+    pub fn start(plan: &Plan<'_>) -> Result<Self> {
+        let rig = Rig::start(plan.program)?;
+        let standby = (!plan.control).then(|| rig.add_standby()).transpose()?;
+        Ok(Self { traffic: beds(plan, &rig, DeviceOptions::default())?, standby, rig })
+    }
+
+    /// Takes the first gateway down for at least `lasts`, and brings it back. If every bed follows,
+    /// it gives how long the last took to leave and to return.
+    pub fn leave_and_return(
+        &mut self,
+        plan: &Plan<'_>,
+        fault: Fault,
+        lasts: Duration,
+        outcome: &mut Outcome,
+    ) -> Result<Option<(Duration, Duration)>> {
+        let Self { traffic, standby, rig } = self;
+        if let Some(standby) = standby {
             rig.wait_for_standby(standby)?;
             let told = || traffic.devices().iter().all(|it| !it.status().standbys.is_empty());
             let told = plan.until(Instant::now(), PATIENCE, told)?;
@@ -113,25 +148,15 @@ fn fail_over(
         if moved.is_some() && traffic.until_current(plan)?.is_none() {
             outcome.fail("readings did not come through the standby");
         }
-        plan.hold(start, plan.lasts)?;
+        plan.hold(start, lasts)?;
         fault(&mut rig.ward, false)?;
         let back = plan.until(Instant::now(), PATIENCE * 2, all_on(traffic.devices(), WARD))?;
-        match moved.zip(back) {
-            Some((moved, back)) => outcome.note(format!(
-                "every bed was on the standby after {moved:.2?}, and home {back:.2?} after the return"
-            )),
-            None if moved.is_some() => outcome.fail("not every bed returned to the first gateway"),
-            None => {}
+        if back.is_none() {
+            outcome.fail("not every bed returned to the first gateway");
         }
-        if !outcome.failures.is_empty() {
-            traffic.until_whole(plan)?;
-            break;
-        }
+        traffic.until_whole(plan)?;
+        Ok(moved.zip(back))
     }
-    if let Some(worst) = outcome.recover_s.filter(|worst| *worst > promised.as_secs_f64()) {
-        outcome.fail(format!("too slow: the last bed moved after {worst:.2} s, not {promised:?}"));
-    }
-    finish(plan, traffic, outcome)
 }
 
 /// Says whether each of `devices` has by now been seen connected to `gateway`.
@@ -147,18 +172,11 @@ fn all_on<'a>(devices: &'a [Device], gateway: &'a str) -> impl FnMut() -> bool +
     }
 }
 
-fn why_degraded(notice: &Notice) -> Option<String> {
-    let Notice::Gateway(Gateway { health: Health::Degraded, status, .. }) = notice else {
-        return None;
-    };
-    Some(status.as_ref()?.why.join("; "))
-}
-
 fn beds(plan: &Plan<'_>, rig: &Rig, options: DeviceOptions) -> Result<Traffic> {
     Traffic::sealed(plan, rig, (plan.beds, options), (&rig.cloud, Address::default()))
 }
 
-fn finish(plan: &Plan<'_>, traffic: Traffic, mut outcome: Outcome) -> Result<Outcome> {
+pub fn finish(plan: &Plan<'_>, traffic: Traffic, mut outcome: Outcome) -> Result<Outcome> {
     traffic.finish(plan, &mut outcome)?;
     if !outcome.events.is_empty() {
         outcome.fail("an outage raised a security event");

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use sealmq_client::{
-    Address, Device, DeviceOptions, Event, Notice, Reader, ReaderOptions, SecurityEvent,
+    Address, Device, DeviceOptions, Event, Gateway, Health, Notice, Reader, ReaderOptions,
+    SecurityEvent,
 };
 use sealmq_mqtt::{Packet, Publish};
 use sealmq_vault::admin::NewMember;
@@ -35,10 +36,21 @@ pub struct Traffic {
     threads: Vec<JoinHandle<Result<()>>>,
 }
 
+/// What the readers have reported.
+#[derive(Clone, Default)]
+pub struct Heard {
+    /// The security events whose signatures they have verified.
+    pub events: Vec<SecurityEvent>,
+    /// The reasons that a gateway last gave for being degraded.
+    pub degraded: Option<String>,
+    pub refused: u64,
+    pub gaps: u64,
+}
+
 struct Shared {
     devices: Vec<Device>,
     ledger: Mutex<Ledger>,
-    notices: Mutex<Vec<Notice>>,
+    heard: Mutex<Heard>,
     resting: AtomicBool,
     ended: AtomicBool,
 }
@@ -115,18 +127,8 @@ impl Traffic {
         lock(&self.shared.ledger)
     }
 
-    /// What the readers have reported.
-    pub fn notices(&self) -> MutexGuard<'_, Vec<Notice>> {
-        lock(&self.shared.notices)
-    }
-
-    /// The security events whose signatures a reader has verified.
-    pub fn events(&self) -> Vec<SecurityEvent> {
-        let event = |notice: &Notice| match notice {
-            Notice::Security(event) => Some(event.clone()),
-            _ => None,
-        };
-        self.notices().iter().filter_map(event).collect()
+    pub fn heard(&self) -> MutexGuard<'_, Heard> {
+        lock(&self.shared.heard)
     }
 
     /// How long it takes from now until the station has a new reading from every bed.
@@ -160,7 +162,7 @@ impl Traffic {
         }
         plan.hold(Instant::now(), LINGER)?;
         self.ledger().judge(outcome);
-        outcome.events = self.events();
+        outcome.events = self.heard().events.clone();
         self.shared.ended.store(true, Relaxed);
         let errors = self.threads.drain(..).map(join).chain([beds]).filter_map(Result::err);
         outcome.failures.extend(errors.map(|error| format!("a client stopped: {error:#}")));
@@ -168,9 +170,8 @@ impl Traffic {
     }
 
     fn new(folders: Vec<PathBuf>, devices: Vec<Device>, beds: usize) -> Self {
-        let (ledger, notices) = (Mutex::new(Ledger::new(beds)), Mutex::default());
-        let shared =
-            Shared { devices, ledger, notices, resting: false.into(), ended: false.into() };
+        let (ledger, heard) = (Mutex::new(Ledger::new(beds)), Mutex::default());
+        let shared = Shared { devices, ledger, heard, resting: false.into(), ended: false.into() };
         Self { folders, shared: Arc::new(shared), threads: Vec::new() }
     }
 
@@ -225,11 +226,25 @@ impl Shared {
         while !self.ended.load(Relaxed) {
             match reader.recv_timeout(NAP)? {
                 Some(Event::Message(it)) => lock(&self.ledger).deliver(&it.topic, &it.payload),
-                Some(Event::Notice(notice)) => lock(&self.notices).push(notice),
+                Some(Event::Notice(notice)) => lock(&self.heard).note(notice),
                 None => {}
             }
         }
         Ok(())
+    }
+}
+
+impl Heard {
+    fn note(&mut self, notice: Notice) {
+        match notice {
+            Notice::Security(event) => self.events.push(event),
+            Notice::Gateway(Gateway { health: Health::Degraded, status: Some(status), .. }) => {
+                self.degraded = Some(status.why.join("; "));
+            }
+            Notice::Refused { .. } => self.refused += 1,
+            Notice::Gap(_) => self.gaps += 1,
+            _ => {}
+        }
     }
 }
 
