@@ -44,7 +44,6 @@ pub enum Client {
 }
 
 #[derive(Subcommand)]
-#[allow(dead_code)]
 pub enum Reader {
     /// Add one, and write its identity folder
     Add {
@@ -153,7 +152,6 @@ impl Device {
     }
 }
 
-#[allow(dead_code)]
 impl Reader {
     pub fn run(self) -> Result<()> {
         let Self::Add { add, via } = self;

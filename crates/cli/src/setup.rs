@@ -8,7 +8,7 @@ use clap::Args;
 use sealmq_node::{StockSettings, parts};
 use tracing::level_filters::LevelFilter;
 
-use crate::shared::SiteFlag;
+use crate::shared::{CloudFlags, SiteFlag};
 
 #[derive(Args)]
 pub struct Init {
@@ -37,6 +37,8 @@ pub struct Init {
     name: Option<String>,
     #[command(flatten)]
     root_key: crate::root_key::StoreFlags,
+    #[command(flatten)]
+    cloud: CloudFlags,
 }
 
 #[derive(Args)]
@@ -73,7 +75,6 @@ pub struct Part {
 }
 
 impl Init {
-    #[allow(clippy::needless_update)]
     pub fn run(self) -> Result<()> {
         let ports = [
             ("tls_port", self.tls_port),
@@ -86,8 +87,8 @@ impl Init {
             host: self.host,
             ports: ports.into_iter().filter_map(|(key, port)| Some((key, port?))).collect(),
             join: self.join,
+            cloud: self.cloud.settings(),
             root_key: self.root_key.store()?,
-            ..Default::default()
         };
         init.run(&self.site.site)?;
         let folder = self.site.site.display();
@@ -150,7 +151,7 @@ fn prepare(json: bool) {
         // Otherwise a full disk under standard error would be a panic.
         .log_internal_errors(false);
     match format.map_or(json, |format| format.eq_ignore_ascii_case("json")) {
-        true => log.init(),
+        true => log.json().flatten_event(true).init(),
         false => log.with_target(false).init(),
     }
 }

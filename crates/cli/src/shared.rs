@@ -44,13 +44,7 @@ impl SiteFlag {
 }
 
 impl IdentityFlags {
-    pub fn address(&self) -> Address {
-        let (flags, plain_port) = (self.broker.settings(), self.plain_port);
-        Address { host: flags.host, port: flags.port, plain_port, ..Address::default() }
-    }
-
     /// The flags amend the identity's stock broker, name a new one, or say where its node has moved.
-    #[allow(dead_code)]
     pub fn route(&self) -> Result<Address> {
         let (flags, stored) = (self.broker.settings(), Identity::stock(&self.identity)?);
         let plain_port = self.plain_port;

@@ -164,7 +164,6 @@ impl StockSettings {
     }
 
     /// The keys of `[cloud_broker]` that say the same.
-    #[allow(dead_code)]
     pub(crate) fn cloud_keys(&self) -> Result<Vec<(&'static str, Value)>> {
         let path = |path: &Option<PathBuf>| {
             let Some(path) = path else { return Ok(None) };
