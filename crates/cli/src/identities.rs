@@ -24,6 +24,9 @@ pub enum Device {
         /// Put its keys and a pre-shared secret in the folder now, for a device that cannot enrol
         #[arg(long)]
         psk: bool,
+        /// Write a pre-shared secret as a C header and a state file, for the C library
+        #[arg(long, conflicts_with_all = ["psk", "BrokerFlags"])]
+        firmware: bool,
         #[command(flatten)]
         via: Via,
     },
@@ -143,7 +146,8 @@ pub fn suites(text: &str) -> Result<Vec<Suite>, UnknownSuite> {
 impl Device {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Add { add, suites, psk, via } => add.run(Role::Device, Some(via), |new| {
+            Self::Add { add, suites, firmware: true, .. } => add.firmware(&suites),
+            Self::Add { add, suites, psk, via, .. } => add.run(Role::Device, Some(via), |new| {
                 (new.member.suites, new.preshared) = (suites.chosen(), psk);
                 Ok(())
             }),
@@ -174,6 +178,19 @@ impl Client {
 }
 
 impl Add {
+    fn firmware(self, suites: &Suites) -> Result<()> {
+        let (site, name, out) = (self.site.open()?, &self.name, self.out.display());
+        let mut member = NewMember::new(name, Role::Device, &self.topic);
+        member.suites = suites.chosen();
+        site.add_firmware(Newcomer { member, preshared: true, out: self.out.clone() })?;
+        println!("added device {name}; keep {out} secret, and delete it once the device has it");
+        if site.settings()?.plain_port.is_none() {
+            println!("for it to connect here, set plain_port in sealmq.toml and restart the node");
+        }
+        println!("next: build it with {out}/sealmq_identity.h, or give it {out}/state");
+        Ok(())
+    }
+
     fn run(
         self,
         role: Role,

@@ -101,7 +101,7 @@ pub(crate) fn read_join_file(path: &Path) -> Result<Token> {
     })
 }
 
-fn check_vacant(out: &Path, role: Role) -> Result<()> {
+pub(crate) fn check_vacant(out: &Path, role: Role) -> Result<()> {
     let shown = out.display();
     let empty_folder = role != Role::Gateway
         && fs::read_dir(out).is_ok_and(|mut entries| entries.next().is_none());
@@ -121,7 +121,7 @@ fn check_vacant(out: &Path, role: Role) -> Result<()> {
 }
 
 /// Makes the keys of an identity that cannot enrol by itself.
-fn make_keys(newcomer: &mut Newcomer) -> Option<Keyring> {
+pub(crate) fn make_keys(newcomer: &mut Newcomer) -> Option<Keyring> {
     let member = &mut newcomer.member;
     let keyring = (newcomer.preshared || member.role == Role::Client && member.keys.is_none())
         .then(|| Keyring::generate(&mut OsRandom))?;

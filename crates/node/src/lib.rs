@@ -14,6 +14,7 @@ mod admin;
 mod channel;
 mod check;
 mod file_limit;
+mod firmware;
 mod handover;
 mod init;
 mod metrics;
