@@ -27,7 +27,7 @@ mod settings;
 mod state;
 mod status;
 
-pub use action::{Action, ConnId, Dial, Reading, SyncDone, SyncJob, Transport};
+pub use action::{Action, ConnId, Dial, Reading, Side, SyncDone, SyncJob, Transport};
 pub use engine::Core;
 pub use error::Error;
 pub use outbox::Outbox;

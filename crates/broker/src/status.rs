@@ -37,7 +37,7 @@ pub struct Status {
 pub struct Counters {
     /// PUBLISH packets received, control messages included.
     pub received: u64,
-    /// Messages appended to the log, not counting sealmq's control messages.
+    /// Messages appended to the log, not counting control messages, bulletins and heartbeats.
     pub stored: u64,
     /// PUBLISH packets sent to subscribers and up the bridge.
     pub delivered: u64,
@@ -55,7 +55,7 @@ pub struct Counters {
     pub lost_wills: u64,
     /// Deliveries dropped because the publisher's own expiry interval ran out.
     pub timed_out: u64,
-    /// Deliveries dropped because they were over the receiver's Maximum Packet Size.
+    /// Deliveries dropped because they were over the receiver's Maximum Packet Size, or this node's.
     pub oversize: u64,
     /// Values that were delivered but not retained, because the limit was reached.
     pub not_retained: u64,
@@ -63,6 +63,9 @@ pub struct Counters {
     pub refused_by_parent: u64,
     /// Bytes of the log that were found torn, decayed or missing.
     pub damaged_bytes: u64,
+    /// Envelopes that were sent again from the log, to readers that had missed them.
+    #[serde(default)]
+    pub resent: u64,
     /// Syncs of the log, each of which confirms a group of messages.
     pub syncs: u64,
 }

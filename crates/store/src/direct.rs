@@ -16,7 +16,7 @@ use rustix::fs::{FallocateFlags, OFlags, fallocate};
 use crate::disk::{File, lock};
 use crate::record::BLOCK;
 
-/// Space is reserved this far ahead, so that a full disk fails an append and never a sync.
+/// Space is reserved this far ahead, so that a full disk shows before memory has filled.
 const RESERVE: u64 = 4 << 20;
 /// The last few writes stay in memory, for cursors that are just behind.
 const KEPT_CHUNKS: usize = 8;
@@ -29,8 +29,9 @@ pub(crate) type Spares = Arc<Mutex<Vec<Vec<u8>>>>;
 pub(crate) struct Direct {
     file: fs::File,
     tail: Mutex<Tail>,
-    /// Two writes of the same last block must not pass each other.
-    syncing: Mutex<()>,
+    /// The chunk whose write failed, if any. The lock keeps two writes of the same last block from
+    /// passing each other.
+    unwritten: Mutex<Option<Arc<Chunk>>>,
     spares: Spares,
 }
 
@@ -63,7 +64,7 @@ impl Direct {
         fallocate(&file, FallocateFlags::KEEP_SIZE, 0, len + BLOCK as u64)?;
         let filling = Chunk::read(&file, len, len)?;
         let tail = Tail { recent: VecDeque::new(), filling, handed: len, reserved: len };
-        Ok(Self { file, tail: Mutex::new(tail), syncing: Mutex::default(), spares })
+        Ok(Self { file, tail: Mutex::new(tail), unwritten: Mutex::default(), spares })
     }
 }
 
@@ -107,7 +108,7 @@ impl File for Direct {
     }
 
     fn truncate(&self, len: u64) -> io::Result<()> {
-        self.sync()?;
+        self.flush()?;
         self.file.set_len(len)?;
         let filling = Chunk::read(&self.file, len, len)?;
         let tail = Tail { recent: VecDeque::new(), filling, handed: len, reserved: len };
@@ -116,13 +117,20 @@ impl File for Direct {
         Ok(())
     }
 
-    fn sync(&self) -> io::Result<()> {
-        let _syncing = lock(&self.syncing);
-        let chunk = lock(&self.tail).hand_over(&self.spares);
-        if let Some(chunk) = chunk {
+    fn flush(&self) -> io::Result<()> {
+        let mut unwritten = lock(&self.unwritten);
+        let write = |chunk: &Arc<Chunk>| {
             self.file
-                .write_all_at(&chunk.aligned()[..chunk.len.next_multiple_of(BLOCK)], chunk.start)?;
-        }
+                .write_all_at(&chunk.aligned()[..chunk.len.next_multiple_of(BLOCK)], chunk.start)
+        };
+        unwritten.iter().try_for_each(write)?;
+        *unwritten = lock(&self.tail).hand_over(&self.spares);
+        unwritten.iter().try_for_each(write)?;
+        *unwritten = None;
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
         self.file.sync_data()
     }
 }

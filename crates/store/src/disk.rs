@@ -36,7 +36,12 @@ pub trait File: Send + Sync {
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     /// Cuts it to `len` bytes.
     fn truncate(&self, len: u64) -> io::Result<()>;
-    /// Makes its contents durable.
+    /// Hands the system whatever writes it has kept back. After an error, such as a full disk, it
+    /// still has them, and calling again is safe.
+    fn flush(&self) -> io::Result<()> {
+        Ok(())
+    }
+    /// Makes durable what the system has been handed.
     fn sync(&self) -> io::Result<()>;
 }
 

@@ -172,6 +172,13 @@ impl SyncJob {
     /// Syncs, and gives the position before which the log is now durable. After an error the system
     /// may have dropped the data, so the log must be opened again, not synced again.
     pub fn run(self) -> io::Result<Position> {
-        self.file.sync().map(|()| self.position)
+        self.attempt()?
+    }
+
+    /// Like [`run`](Self::run), but keeps the two failures apart. The outer one, such as a full
+    /// disk, has lost nothing, and a later job may succeed.
+    pub fn attempt(self) -> io::Result<io::Result<Position>> {
+        self.file.flush()?;
+        Ok(self.file.sync().map(|()| self.position))
     }
 }

@@ -5,22 +5,25 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use sealmq_mqtt::Reason;
-use sealmq_wire::access::{Access, Principal, Site};
+use sealmq_wire::MemberId;
+use sealmq_wire::access::{Access, Principal, Site, Uplink};
 use sealmq_wire::topic::any_covers;
 
 use super::Core;
 use super::timers::Timer;
 use crate::state::connection::Phase;
+use crate::state::record::Event;
 use crate::state::router::split_shared;
 use crate::state::subject::issuer;
 use crate::state::{Millis, Slot, millis};
-use crate::{Action, ConnId, Transport};
+use crate::{Action, ConnId, Side, Transport};
 
 #[derive(Default)]
 pub(super) struct Directory {
     pub site: Option<Site>,
     by_name: HashMap<String, Arc<Principal>>,
     by_key: HashMap<Vec<u8>, Arc<Principal>>,
+    ids: HashSet<MemberId>,
 }
 
 impl Directory {
@@ -28,9 +31,15 @@ impl Directory {
         self.site.as_ref().map_or("", |site| &site.node)
     }
 
+    /// The parent node, as the vault has it.
     #[inline]
-    pub fn has_uplink(&self) -> bool {
-        self.site.as_ref().is_some_and(|site| site.uplink.is_some())
+    pub fn uplink(&self) -> Option<&Uplink> {
+        self.site.as_ref()?.uplink.as_ref()
+    }
+
+    /// The names of the nodes below this one.
+    pub fn descendants(&self) -> &[String] {
+        self.site.as_ref().map_or(&[], |site| &site.descendants)
     }
 
     /// Whether this node's vault is the one that issues what a control topic carries.
@@ -38,14 +47,18 @@ impl Directory {
         self.site.as_ref().is_some_and(|site| issuer(topic) == Some(site.id))
     }
 
-    /// Whether the parent may publish on a topic. It must not replace or clear what is made here.
-    pub fn may_come_down(&self, topic: &str) -> bool {
-        let uplink = self.site.as_ref().and_then(|site| site.uplink.as_ref());
-        uplink.is_some_and(|uplink| any_covers(&uplink.downlink, topic)) && !self.issues(topic)
-    }
-
     pub fn by_name(&self, name: &str) -> Option<&Arc<Principal>> {
         self.by_name.get(name)
+    }
+
+    /// The id of the identity with this name, enrolled or not.
+    pub fn id_of(&self, name: &str) -> Option<MemberId> {
+        self.by_name(name).or_else(|| self.by_name(&format!("{name}~"))).map(|it| it.id)
+    }
+
+    #[inline]
+    pub fn knows(&self, id: MemberId) -> bool {
+        self.ids.contains(&id)
     }
 
     /// Says whether any principal that was already known has changed or gone.
@@ -57,7 +70,9 @@ impl Directory {
             self.by_name.retain(|name, _| kept.contains(name.as_str()));
             self.by_key.retain(|_, principal| kept.contains(principal.name.as_str()));
             changed = self.by_name.len() < before;
+            self.ids.clear();
         }
+        self.ids.extend(principals.iter().map(|principal| principal.id));
         for principal in principals {
             if self.by_name(&principal.name).is_some_and(|old| **old == principal) {
                 continue;
@@ -81,6 +96,9 @@ impl Core {
         let principal = self.directory.by_key.get(public_key).filter(|_| !public_key.is_empty());
         if let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.phase == Phase::Opening) {
             conn.principal = principal.cloned();
+            if principal.is_none() {
+                conn.extras().stranger = crc32fast::hash(public_key);
+            }
         }
     }
 
@@ -139,14 +157,22 @@ impl Core {
                 self.conns.iter().filter(|it| it.transport == Transport::Tls && it.peer.is_some());
             self.agenda.doomed.extend(clients.map(|conn| (conn.id, Reason::ADMINISTRATIVE_ACTION)));
         }
-        let old = self.directory.site.replace(site);
-        self.on_uplink_settings(old.and_then(|old| old.uplink));
+        if self.seen.node.replace(site.id) != Some(site.id) {
+            // Whatever an earlier release logged is no later than this.
+            self.landmarks.note(self.now * 1000, self.journal.log.end());
+            self.journal.note(&Event::Node(site.id, self.now * 1000));
+        }
+        let parent = |it: &Uplink| (it.host.clone(), it.port, it.cas.clone());
+        let moved = self.directory.uplink().map(parent) != site.uplink.as_ref().map(parent);
+        self.statuses.keep(&site.node, &site.descendants);
+        self.directory.site = Some(site);
+        // A renewed certificate waits for the next connection.
+        self.review_link(Side::Up, moved && self.bridges[Side::Up].stock.is_none());
+        self.review_link(Side::Ward, false);
     }
 
     fn review_session(&mut self, slot: Slot) {
-        let Some(session) =
-            self.sessions.get_mut(slot).filter(|_| slot != crate::state::session::BRIDGE)
-        else {
+        let Some(session) = self.sessions.get_mut(slot).filter(|_| Side::of(slot).is_none()) else {
             return;
         };
         let conn = session.conn;

@@ -3,22 +3,21 @@
 use std::mem;
 
 use sealmq_mqtt::{Properties, Property, PropertyList, Publish, QoS, Reason, Version};
-use sealmq_wire::Refusal;
 use sealmq_wire::access::Role;
 use sealmq_wire::envelope::{AttestedHeader, StreamId};
 use sealmq_wire::topic::{any_covers, is_control};
+use sealmq_wire::{Refusal, report};
 
 use super::Core;
 use super::input::Fault;
-use super::publish::Source;
+use super::replays::Passage;
 use super::replies::Sender;
 use super::vault::Purpose;
 use crate::state::Slot;
 use crate::state::record::Message;
 use crate::state::report::Quoted;
-use crate::state::session::BRIDGE;
-use crate::state::subject::is_request;
-use crate::{ConnId, Transport};
+use crate::state::subject::{is_bulletin, is_request};
+use crate::{ConnId, Side, Transport};
 
 /// A client with more topics than this starts new streams, so that its table stays bounded.
 const MAX_STREAMS: usize = 1 << 17;
@@ -38,7 +37,7 @@ impl Core {
         let mut topic = mem::take(&mut self.scratch.topic);
         let mut properties = mem::take(&mut self.scratch.properties_in);
         self.resolve_alias(id, publish, &mut topic)?;
-        if publish.properties.subscription_id().is_some() && slot != BRIDGE {
+        if publish.properties.subscription_id().is_some() && Side::of(slot).is_none() {
             return Err(Fault::protocol("PUBLISH has a subscription identifier")); // [MQTT-3.3.4-6]
         }
         properties.clear();
@@ -56,10 +55,17 @@ impl Core {
     pub(super) fn may_publish(&self, id: ConnId, topic: &str) -> bool {
         match (&self.open, &self.conns[id].principal) {
             (Some(deny), _) => !any_covers(deny, topic),
+            // These go to the vault, which must not take a peer's for the broker's or a gateway's.
+            _ if topic == report::TOPIC || is_bulletin(topic) => false,
             (None, Some(principal)) => any_covers(&principal.publish, topic),
             // Only the parent node has no principal.
-            (None, None) => self.directory.may_come_down(topic),
+            (None, None) => self.may_come_down(topic),
         }
+    }
+
+    /// Whether a connection is the parent's or a gateway's.
+    pub(super) fn is_node(&self, id: ConnId) -> bool {
+        matches!(self.conns[id].role(), Some(Role::Gateway) | None)
     }
 
     /// Counts and logs a refused message, and gives the code for its acknowledgement.
@@ -80,10 +86,15 @@ impl Core {
         publish: &Publish<'_>,
         expiry: Option<u32>,
     ) -> Result<(), Fault> {
+        let key = self.sessions[slot].key;
+        let Publish { topic, payload, qos, retain, properties, .. } = *publish;
+        let sender = Sender { conn: id, slot, key, id: publish.id, qos, reply: None };
+        if let Some(side) = Side::of(slot).filter(|_| self.conns[id].stock.is_some()) {
+            self.admit_stock(side, publish, expiry, sender);
+            return Ok(());
+        }
         self.check_limits(id, slot, publish)?;
         let session = &mut self.sessions[slot];
-        let Publish { topic, payload, qos, retain, properties, .. } = *publish;
-        let sender = Sender { conn: id, slot, key: session.key, id: publish.id, qos, reply: None };
         if !self.limits.fits(topic) {
             return self.refuse_topic(sender);
         }
@@ -121,6 +132,11 @@ impl Core {
             None => self.admit_sealed(message, sender),
         };
         if let Err(refusal) = outcome {
+            // A gateway's other messages are refused now and then, while a policy is on its way.
+            let may_be_early = is_control(topic) || is_bulletin(topic);
+            if refusal == Refusal::Forbidden && !(may_be_early && self.is_node(id)) {
+                self.sight_forbidden(id);
+            }
             let reason = self.refuse(Some(id), topic, refusal);
             self.answer(sender, reason);
         }
@@ -133,9 +149,12 @@ impl Core {
         let (role, control) = (conn.role(), is_control(message.topic));
         let clears =
             message.retain && message.payload.is_empty() && conn.transport == Transport::Tls;
-        let is_node = matches!(role, Some(Role::Gateway) | None);
+        let is_node = self.is_node(sender.conn);
         if role == Some(Role::Device) {
             message.expiry = None;
+        }
+        if is_bulletin(message.topic) {
+            return self.admit_bulletin(message, sender);
         }
         // The vault believes this header, so only the broker may write it.
         if (control || role == Some(Role::Device))
@@ -145,12 +164,16 @@ impl Core {
         }
         if role == Some(Role::Device) && !control && !clears {
             // Its rights are the vault's to judge, since only the vault's refusal can be believed.
+            let purpose = Purpose::Reading(Some(Passage::direct(conn.visit)));
             let sender = self.postpone(sender);
-            self.vault.submit(&message, &[], Purpose::Reading, Some(sender));
+            self.vault.submit(&message, &[], purpose, Some(sender));
             return Ok(());
         }
         if !self.may_publish(sender.conn, message.topic) {
             return Err(Refusal::Forbidden);
+        }
+        if role == Some(Role::Device) && control {
+            self.note_greeting(sender.conn, message.payload);
         }
         match role {
             _ if control && !is_node && !self.takes_request(sender.conn, &message) => {
@@ -162,15 +185,14 @@ impl Core {
                     // Whoever gets no answer asks again, so its requests need no room in the log.
                     message.qos = QoS::AtMostOnce;
                 }
-                let source = if role.is_some() { Source::Client } else { Source::Parent };
-                self.publish_control(message, source, Some(sender));
+                self.publish_control(message, self.source_of(sender.conn), Some(sender));
             }
             Some(Role::Gateway) if clears => {
-                self.publish_clear(&message);
+                self.publish_clear(&message, self.source_of(sender.conn));
                 self.answer(sender, Reason::SUCCESS);
             }
             Some(Role::Gateway) => {
-                self.publish_envelope(&message, Some(sender.conn))?;
+                self.publish_envelope(&message, Some(sender.conn), None)?;
                 self.answer(sender, Reason::SUCCESS);
             }
             Some(Role::Device | Role::Client) if clears => {
@@ -180,7 +202,12 @@ impl Core {
                 let device = self.conns[sender.conn].principal.as_ref().map_or(0, |it| it.id);
                 let (stream, sequence) = self.next_in_stream(sender.conn, message.topic);
                 let sender = Some(self.postpone(sender));
-                self.vault.attest(&message, (device, stream, sequence), Purpose::Reading, sender);
+                self.vault.attest(
+                    &message,
+                    (device, stream, sequence),
+                    Purpose::Reading(None),
+                    sender,
+                );
             }
             _ => return Err(Refusal::Forbidden),
         }
@@ -218,7 +245,7 @@ impl Core {
             let detail = "it has more messages in flight than Receive Maximum"; // [MQTT-3.3.4-7]
             return Err(Fault::new(Reason::RECEIVE_MAXIMUM_EXCEEDED, "in_flight", detail));
         }
-        let exempt = || slot == BRIDGE || conn.role() == Some(Role::Gateway);
+        let exempt = || Side::of(slot).is_some() || conn.role() == Some(Role::Gateway);
         if let Some(limit) = self.limits.publish_rate.filter(|_| !exempt()) {
             let (since, count) = &mut conn.extras().rate;
             if self.now >= *since + 1000 {

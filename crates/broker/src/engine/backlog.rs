@@ -7,20 +7,20 @@ use sealmq_store::Position;
 use sealmq_wire::topic::{any_covers, covers};
 
 use super::Core;
-use super::deliver::{Grant, Parcel};
+use super::deliver::{Grant, Parcel, Place};
 use super::timers::Timer;
 use crate::state::Slot;
 use crate::state::connection::Response;
 use crate::state::journal::Span;
 use crate::state::record::Message;
 use crate::state::router::{Matches, Target};
-use crate::state::session::BRIDGE;
+use crate::state::session::Subscription;
 use crate::state::window::{Flight, Stage};
-use crate::{AlarmKind, ConnId};
+use crate::{AlarmKind, ConnId, Side};
 
 /// The bytes of log that a session may read in one turn: about half a millisecond of work, which
 /// is as long as it can keep others waiting.
-const TURN: usize = 1 << 20;
+pub(super) const TURN: usize = 1 << 20;
 /// What looking at one record or retained topic counts for, beyond its bytes.
 const STEP: usize = 128;
 /// What a read of the disk counts for. The log bypasses the system's cache, so each one waits.
@@ -49,6 +49,7 @@ impl Core {
             self.journal.misses = 0;
             self.resend(id, slot, &mut budget);
             let result = self.with_buffers(|core, record, matches| {
+                core.send_ahead(id, slot, record, matches, &mut budget)?;
                 core.send_retained(id, slot, record, &mut budget)?;
                 core.send_backlog(id, slot, record, matches, &mut budget)
             });
@@ -144,7 +145,7 @@ impl Core {
     }
 
     /// Takes one step of `bytes` from a turn's budget, with the reads of the disk that it needed.
-    fn charge(&mut self, budget: &mut usize, bytes: usize) {
+    pub(super) fn charge(&mut self, budget: &mut usize, bytes: usize) {
         *budget = budget.saturating_sub(STEP + bytes + MISS * mem::take(&mut self.journal.misses));
     }
 
@@ -190,9 +191,10 @@ impl Core {
             let session = &self.sessions[slot];
             let Some(walk) = session.walks.get(index) else { break };
             let next = self.retained.candidate(&walk.filter, walk.after.as_deref());
-            let (Some((topic, value)), Some(subscription)) =
-                (next, session.subscriptions.get(&walk.filter))
-            else {
+            // A link has no subscriptions. Its walk is for a broker that has lost what it had.
+            let link = Side::of(slot).map(|_| Subscription { options: 1, id: 0, since: 0 });
+            let subscription = session.subscriptions.get(&walk.filter).copied().or(link);
+            let (Some((topic, value)), Some(subscription)) = (next, subscription) else {
                 self.sessions[slot].walks.remove(index);
                 continue;
             };
@@ -211,7 +213,9 @@ impl Core {
             let topic = topic.to_owned();
             if wanted && let Some(message) = self.fetch(value.position, record)? {
                 *budget = budget.saturating_sub(value.size as usize);
-                self.send_value(id, target, &message, value.position);
+                if Side::of(slot).is_none_or(|side| self.is_missed(side, &message, value)) {
+                    self.send_value(id, target, &message, value.position);
+                }
             }
             self.charge(budget, 0);
             self.sessions[slot].walks[index].after = Some(topic);
@@ -233,7 +237,7 @@ impl Core {
         let parcel = &mut Parcel::new(message, position, 1);
         match grant.qos {
             QoS::AtMostOnce => drop(self.transmit(id, grant, parcel, 0, false)),
-            _ => self.launch(id, target.slot, grant, parcel, true),
+            _ => self.launch(id, target.slot, grant, parcel, Place::Retained),
         }
     }
 
@@ -252,12 +256,22 @@ impl Core {
                 break;
             };
             self.charge(budget, record.len());
+            let went_ahead = self.sessions[slot].ahead.was_sent(position);
             self.sessions[slot].advance(next);
-            let Some(message) = Message::published(record) else { continue };
-            if slot != BRIDGE {
+            let Some(message) = Message::published(record).filter(|_| !went_ahead) else {
+                continue;
+            };
+            if Side::of(slot).is_none() {
                 self.rematch(matches, &message, position);
             }
-            let grant = grant_for(slot, &message, matches);
+            let mut grant = grant_for(slot, &message, matches);
+            if message.retain && Side::of(slot).is_some() && self.is_overtaken(slot, &message) {
+                // A reading is still wanted, though not as the value. Anything else is spent.
+                grant.retain = false;
+                if message.header().is_none() {
+                    continue;
+                }
+            }
             if grant.qos != QoS::AtMostOnce {
                 self.sessions[slot].take_from_backlog(&message);
             }
@@ -267,7 +281,13 @@ impl Core {
                 _ if message.expires().is_some_and(|at| self.now >= at) => {
                     self.report.counters.timed_out += 1; // [MQTT-3.3.2-5]
                 }
-                _ => self.launch(id, slot, grant, &mut Parcel::new(&message, position, 1), false),
+                _ => self.launch(
+                    id,
+                    slot,
+                    grant,
+                    &mut Parcel::new(&message, position, 1),
+                    Place::InTurn,
+                ),
             }
         }
         Ok(())
@@ -276,7 +296,7 @@ impl Core {
 
 /// One session's terms for a logged message. They are QoS 0 if it is not owed it.
 pub(super) fn grant_for<'a>(slot: Slot, message: &Message<'_>, matches: &'a Matches) -> Grant<'a> {
-    if slot == BRIDGE && message.up {
+    if Side::of(slot).is_some_and(|side| message.goes(side)) {
         return Grant::upward(message);
     }
     let from = matches.targets.partition_point(|target| target.slot < slot);

@@ -7,6 +7,7 @@ use sealmq_wire::access::Role;
 use sealmq_wire::login;
 
 use super::Core;
+use super::bridge::NODE_NAME;
 use super::input::Fault;
 use crate::state::connection::{Phase, Told};
 use crate::state::report::Quoted;
@@ -30,6 +31,7 @@ impl Core {
             return Err(Fault::new(Reason::BAD_AUTH_METHOD, "login", detail));
         }
         if self.open.is_none() && conn.principal.is_none() {
+            self.sight_stranger(id);
             let detail = "its certificate's key is not in the policy; enrol it again";
             return Err(Fault::new(Reason::NOT_AUTHORIZED, "login", detail));
         }
@@ -55,7 +57,9 @@ impl Core {
             return Err(Fault::new(Reason::QUOTA_EXCEEDED, "log_full", detail));
         }
 
-        if let Some(old) = earlier.and_then(|slot| self.sessions[slot].conn) {
+        let displaced = earlier.and_then(|slot| self.sessions[slot].conn);
+        self.note_login(id, &client_id, displaced);
+        if let Some(old) = displaced {
             self.close(old, Reason::SESSION_TAKEN_OVER); // [MQTT-3.1.4-3]
         }
         let mut resumed = self.sessions.find(&client_id);
@@ -169,9 +173,16 @@ impl Core {
             properties.push(Property::AuthMethod(method))?; // [MQTT-4.12.0-5]
         }
 
+        if self.conns[id].role() == Some(Role::Gateway) {
+            properties.push(Property::User((NODE_NAME, self.directory.node())))?;
+        }
+
         let conn = &mut self.conns[id];
         conn.told = Told::of(limits);
         conn.window = asked.receive_maximum().unwrap_or(u16::MAX).min(limits.in_flight);
+        if self.open.is_none() {
+            conn.set_window(conn.window);
+        }
         conn.max_packet = asked.maximum_packet_size().unwrap_or(conn.max_packet);
         conn.patience = u32::from(keep_alive) * 1500;
         let aliases = asked.topic_alias_maximum().unwrap_or(0).min(limits.topic_aliases);

@@ -1,19 +1,20 @@
 //! Writes one message to one subscriber, or leaves it in the log for later.
 
 use bytes::Bytes;
-use sealmq_mqtt::{Property, Publish, QoS, Reason, Version};
+use sealmq_mqtt::{MAX_PACKET_SIZE, Property, Publish, QoS, Reason, Version};
 use sealmq_store::Position;
 use sealmq_wire::envelope::ChannelEnvelope;
 use sealmq_wire::topic::is_control;
 
 use super::Core;
-use crate::ConnId;
 use crate::state::Slot;
-use crate::state::connection::Response;
+use crate::state::connection::{Phase, Response};
 use crate::state::record::{Change, Message};
 use crate::state::router::Target;
-use crate::state::session::{BRIDGE, Session};
+use crate::state::session::Session;
+use crate::state::subject::is_bulletin;
 use crate::state::window::{Flight, Stage};
+use crate::{ConnId, Side};
 
 /// From this size, a payload with several receivers is shared. Below it, a copy costs less than
 /// the reference count and the extra slice in each write.
@@ -27,8 +28,8 @@ const KEEPING_UP: usize = 64 << 10;
 
 /// A message being handed out.
 pub(super) struct Parcel<'a> {
-    message: &'a Message<'a>,
-    position: Position,
+    pub message: &'a Message<'a>,
+    pub position: Position,
     share: bool,
     /// The payload, once the first receiver has needed it shared.
     shared: Option<Bytes>,
@@ -41,6 +42,16 @@ pub(super) struct Grant<'a> {
     pub retain: bool,
     /// Its subscriptions that match. It gets one copy for them all [MQTT-3.3.4-2].
     pub targets: &'a [Target],
+}
+
+/// Where a message comes in a session's order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    InTurn,
+    /// Before the backlog that it is part of.
+    Ahead,
+    /// It is a retained value, for a new subscription.
+    Retained,
 }
 
 impl<'a> Parcel<'a> {
@@ -59,7 +70,7 @@ impl<'a> Grant<'a> {
         Self { qos: qos.min(message.qos), retain, targets }
     }
 
-    /// The bridge's terms. A retained value or its clearing must outlast an outage even at QoS 0.
+    /// A link's terms. A retained value or its clearing must outlast an outage even at QoS 0.
     pub fn upward(message: &Message<'_>) -> Self {
         let reliable = message.retain || message.qos != QoS::AtMostOnce;
         let qos = if reliable { QoS::AtLeastOnce } else { QoS::AtMostOnce };
@@ -77,7 +88,7 @@ impl Core {
                 Some(id) if self.takes_qos0(id, parcel.message.topic) => {
                     self.transmit(id, grant, parcel, 0, false);
                 }
-                None if slot != BRIDGE => {}
+                None if Side::of(slot).is_none() => {}
                 _ => self.report.counters.dropped_qos0 += 1,
             }
             return;
@@ -85,12 +96,15 @@ impl Core {
         self.sessions[slot].matched_until = parcel.position + 1;
         match conn {
             Some(id) if backlog.is_none() && self.has_room(id, slot) => {
-                self.launch(id, slot, grant, parcel, false);
+                self.launch(id, slot, grant, parcel, Place::InTurn);
             }
             _ => {
                 let session = &mut self.sessions[slot];
                 session.defer(parcel.position);
                 session.shared_backlog += u64::from(parcel.message.is_shared_with(session.key));
+                if self.open.is_none() && grant.qos == QoS::AtLeastOnce {
+                    self.try_overtaking(slot, grant, parcel);
+                }
             }
         }
     }
@@ -98,8 +112,9 @@ impl Core {
     /// Whether a connected session can take another QoS 1 or 2 message now.
     #[inline]
     pub(super) fn has_room(&self, id: ConnId, slot: Slot) -> bool {
-        let window = &self.sessions[slot].window;
-        window.has_room(self.conns[id].window, self.limits.in_flight_bytes) && self.is_draining(id)
+        let (window, conn) = (&self.sessions[slot].window, &self.conns[id]);
+        let bytes = self.limits.in_flight_bytes.min(conn.pace as usize);
+        window.has_room(conn.window - conn.spare, bytes, false) && self.is_draining(id)
     }
 
     /// Whether a connection, and its lane, are below the high-water mark.
@@ -128,15 +143,16 @@ impl Core {
         slot: Slot,
         grant: Grant<'_>,
         parcel: &mut Parcel<'_>,
-        retained: bool,
+        place: Place,
     ) {
+        let (retained, ahead) = (place == Place::Retained, place == Place::Ahead);
         let session = &mut self.sessions[slot];
         let (id, position) = (session.window.next_id(), parcel.position);
         let exact = grant.qos == QoS::ExactlyOnce;
         let stage = if exact { Stage::Receipt } else { Stage::Ack };
         let shared = !retained && parcel.message.is_shared_with(session.key);
         let size = parcel.message.size() as u32;
-        let flight = Flight { position, size, id, stage, retained, shared };
+        let flight = Flight { position, size, id, stage, retained, shared, ahead };
         if exact && session.is_persistent() {
             // After a crash it must go again under the same id, so the id is durable before it goes.
             if !retained {
@@ -148,10 +164,13 @@ impl Core {
             self.reply(conn, after, Response::Deliver { id, dup: false });
         } else if self.transmit(conn, grant, parcel, id, false) {
             self.sessions[slot].window.push(flight);
+        } else {
+            self.note_progress(slot);
         }
     }
 
-    /// Writes a PUBLISH, unless it is more than the receiver takes [MQTT-3.1.2-25].
+    /// Writes a PUBLISH, unless it is more than the receiver takes [MQTT-3.1.2-25]. Says whether
+    /// it went out as asked, so that an acknowledgement will follow unless it is at QoS 0.
     #[inline]
     pub(super) fn transmit(
         &mut self,
@@ -168,6 +187,12 @@ impl Core {
         let Grant { qos, retain, .. } = grant;
         let mut publish =
             Publish { qos, id, retain, dup, ..Publish::new(message.topic, message.payload) };
+        if let Some(lacks) = conn.stock {
+            publish.retain &= !lacks.retain;
+            if lacks.qos1 {
+                (publish.qos, publish.id, publish.dup) = (QoS::AtMostOnce, 0, false);
+            }
+        }
         let mut new_alias = None;
         if version == Version::V5 {
             let list = &mut self.scratch.properties_out;
@@ -198,11 +223,13 @@ impl Core {
                 add(Property::SubscriptionId(target.id));
             }
             publish.properties = list.as_properties();
-            if publish.size(version) > conn.max_packet as usize {
-                self.on_oversize(to);
-                return false;
-            }
         }
+        let limit = conn.max_packet as usize;
+        if limit < MAX_PACKET_SIZE && publish.size(version) > limit {
+            self.on_oversize(to);
+            return false;
+        }
+        let as_asked = publish.qos == qos;
         if let Some(alias) = new_alias {
             conn.extras().aliases_out.insert(message.topic.into(), alias);
         }
@@ -226,13 +253,14 @@ impl Core {
             }
         });
         self.report.counters.delivered += 1;
-        true
+        as_asked
     }
 
     /// The connection that carries this topic to a client: its own, or its lane.
     #[inline]
     fn outlet(&self, id: ConnId, topic: &str) -> ConnId {
-        self.conns[id].lane().filter(|_| !is_control(topic)).map_or(id, |lane| lane.conn)
+        let lane = self.conns[id].lane();
+        lane.filter(|_| !is_control(topic) && !is_bulletin(topic)).map_or(id, |lane| lane.conn)
     }
 
     #[inline]
@@ -258,8 +286,8 @@ impl Core {
     #[cold]
     fn on_oversize(&mut self, to: ConnId) {
         self.report.counters.oversize += 1;
-        if self.sessions[BRIDGE].conn == Some(to) {
-            self.on_parent_refusal(Reason::PACKET_TOO_LARGE);
+        if let Phase::Bridge(side) = self.conns[to].phase {
+            self.give_up_message(side, Reason::PACKET_TOO_LARGE);
         }
     }
 }

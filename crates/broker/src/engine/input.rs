@@ -15,7 +15,8 @@ use super::deliver::SHARE_ALONE;
 use crate::state::Slot;
 use crate::state::connection::Phase;
 use crate::state::session::BRIDGE;
-use crate::{Action, ConnId, Reading};
+use crate::state::subject::is_bulletin;
+use crate::{Action, ConnId, Reading, Side};
 
 /// The longest packet other than a PUBLISH. Decoding one can take several times its size.
 const MAX_OTHER_PACKET: usize = 1 << 20;
@@ -61,8 +62,8 @@ impl Core {
             return Reading::Continue;
         };
         conn.heard = self.now;
-        if conn.phase == Phase::Uplink {
-            self.bridge.heard(self.now);
+        if let Phase::Bridge(side) = conn.phase {
+            self.bridges[side].heard(self.now);
         }
         self.feed(id, bytes);
         if self.conns[id].paused { Reading::Pause } else { Reading::Continue }
@@ -110,6 +111,10 @@ impl Core {
     /// Moves from `bytes` only what the unfinished packet lacks, so the rest is read in place.
     fn complete_partial(&mut self, id: ConnId, bytes: &mut &[u8]) -> Result<(), Fault> {
         while !self.conns[id].partial.is_empty() && !self.conns[id].paused {
+            if self.is_unwanted(id, &self.conns[id].partial) {
+                let head = mem::take(&mut self.conns[id].partial);
+                return self.consume(id, &head);
+            }
             let size = self.announced_size(id)?;
             let partial = &mut self.conns[id].partial;
             if size == Some(partial.len()) {
@@ -160,7 +165,9 @@ impl Core {
         while !bytes.is_empty() && !self.conns[id].paused {
             let (phase, version) = (self.conns[id].phase, self.conns[id].version);
             let slot = match phase {
-                Phase::Closing | Phase::Lane(_) | Phase::Reserved(_) => return Ok(()),
+                Phase::Closing | Phase::Throttled(_) | Phase::Lane(_) | Phase::Reserved(_) => {
+                    return Ok(());
+                }
                 Phase::Vault => match self.on_vault_bytes(bytes)? {
                     Some(size) => {
                         bytes = &bytes[size..];
@@ -169,8 +176,14 @@ impl Core {
                     None => break,
                 },
                 Phase::Client(slot) => Some(slot),
-                Phase::Uplink => Some(BRIDGE),
-                Phase::Opening | Phase::Dialled => None,
+                Phase::Bridge(side) => match self.pass_over(side, id, bytes) {
+                    0 => Some(side.slot()),
+                    size => {
+                        bytes = &bytes[size..];
+                        continue;
+                    }
+                },
+                Phase::Opening | Phase::Dialled(_) => None,
             };
             let Some(frame) = Frame::parse(bytes, self.size_limit(id, bytes))? else { break };
             match slot {
@@ -211,6 +224,10 @@ impl Core {
         if self.open.is_some() {
             return publish.qos != QoS::AtMostOnce || publish.retain;
         }
+        // A status takes no room, and matters most when there is none.
+        if publish.qos == QoS::AtMostOnce && is_bulletin(publish.topic) {
+            return false;
+        }
         // A paused reader could acknowledge nothing, so a full log refuses its requests instead.
         if self.conns[id].role() == Some(Role::Reader) {
             return self.vault.is_behind();
@@ -224,8 +241,9 @@ impl Core {
 
     fn on_first_packet(&mut self, id: ConnId, frame: Frame<'_>) -> Result<(), Fault> {
         let conn = &mut self.conns[id];
-        if conn.phase == Phase::Dialled {
-            return self.on_uplink_answer(id, Packet::decode(frame, Version::V5)?);
+        if let Phase::Dialled(side) = conn.phase {
+            let packet = Packet::decode(frame, conn.version)?;
+            return self.on_link_answer(side, id, packet);
         }
         if conn.extras.as_ref().is_some_and(|extras| extras.challenge.is_some()) {
             return match Packet::decode(frame, Version::V5)? {
@@ -243,9 +261,12 @@ impl Core {
     }
 
     fn on_packet(&mut self, id: ConnId, slot: Slot, frame: Frame<'_>) -> Result<(), Fault> {
-        match Packet::decode(frame, self.conns[id].version)? {
-            Packet::Ack(ack) => self.on_ack(id, slot, ack, frame),
-            packet if slot == BRIDGE => self.on_uplink_packet(id, packet),
+        let packet = match (Packet::decode(frame, self.conns[id].version)?, Side::of(slot)) {
+            (Packet::Ack(ack), _) => return self.on_ack(id, slot, ack, frame),
+            (packet, Some(side)) => return self.on_link_packet(side, id, packet),
+            (packet, None) => packet,
+        };
+        match packet {
             Packet::Subscribe(subscribe) => self.on_subscribe(id, slot, &subscribe),
             Packet::Unsubscribe(unsubscribe) => self.on_unsubscribe(id, slot, &unsubscribe),
             Packet::Disconnect(notice) => self.on_disconnect(id, slot, &notice),
@@ -265,7 +286,7 @@ impl Core {
             || conn.replies.len() > MAX_REPLIES
             || conn.reply_bytes > MAX_REPLY_BYTES;
         match conn.phase {
-            Phase::Client(_) if flooded => {
+            Phase::Client(_) | Phase::Bridge(_) if flooded => {
                 Err(Fault::new(Reason::QUOTA_EXCEEDED, "unread", "it does not read its replies"))
             }
             _ => Ok(()),

@@ -18,14 +18,14 @@ use crate::{Action, AlarmKind, ConnId};
 const LINGER: Millis = 1000;
 
 impl Core {
-    /// Reports that a connection has ended, and why. The reason is shown if it was the uplink.
+    /// Reports that a connection has ended, and why. The reason is shown if it was a link to a broker.
     pub fn closed(&mut self, now: Duration, id: ConnId, why: &str) {
         self.set_clock(now);
         let Some(conn) = self.conns.get_mut(id) else { return };
         match conn.phase {
+            Phase::Dialled(side) | Phase::Bridge(side) => self.on_link_ended(side, why.into()),
             // What it sent before it left is still to be read.
             _ if conn.paused => return conn.hung_up = true,
-            Phase::Dialled | Phase::Uplink => self.bridge.last_error = Some(why.into()),
             _ => {}
         }
         self.forget(id);
@@ -52,22 +52,29 @@ impl Core {
             // 3.1.1 closes on a bad CONNECT with no answer [MQTT-3.1.4-1].
             Phase::Opening if conn.version == Version::V311 && unparsed => {}
             Phase::Opening => {
-                let properties = Properties::NONE;
-                let ack = ConnAck { session_present: false, reason: fault.reason, properties };
-                self.conns.send(id, &Packet::ConnAck(ack));
+                if fault.counter != "login" || !self.throttle(id, fault.reason) {
+                    self.refuse_login(id, fault.reason);
+                }
+                return;
             }
-            Phase::Dialled | Phase::Uplink => {
-                self.bridge.last_error = Some(fault.detail.to_string())
+            Phase::Dialled(side) | Phase::Bridge(side) => {
+                self.bridges[side].last_error = Some(fault.detail.to_string())
             }
             _ => {}
         }
         self.close(id, fault.reason);
     }
 
+    pub(super) fn refuse_login(&mut self, id: ConnId, reason: Reason) {
+        let ack = ConnAck { session_present: false, reason, properties: Properties::NONE };
+        self.conns.send(id, &Packet::ConnAck(ack));
+        self.hang_up(id);
+    }
+
     /// Ends a connection from this side. What is already queued for it is still sent.
     pub(super) fn close(&mut self, id: ConnId, reason: Reason) {
         let conn = &self.conns[id];
-        let in_session = matches!(conn.phase, Phase::Client(_) | Phase::Uplink);
+        let in_session = matches!(conn.phase, Phase::Client(_) | Phase::Bridge(_));
         if in_session && conn.version == Version::V5 {
             self.conns.send(id, &Packet::Disconnect(Notice::new(reason)));
         }
@@ -181,7 +188,7 @@ impl Core {
         conn.reply_bytes = 0;
         self.release_room(id);
         if let Some(lane) = lane {
-            self.tickets.remove(&lane.ticket);
+            self.withdraw_ticket(lane.ticket);
             self.hang_up(lane.conn);
         }
         match phase {
@@ -190,13 +197,13 @@ impl Core {
                 // Its reader must not come back here to close the lane again.
                 if let Some(lane) = self.conns[reader].extras.as_mut().and_then(|it| it.lane.take())
                 {
-                    self.tickets.remove(&lane.ticket);
+                    self.withdraw_ticket(lane.ticket);
                     self.close(reader, Reason::UNSPECIFIED_ERROR);
                 }
             }
             Phase::Vault => self.on_vault_lost(),
-            Phase::Dialled | Phase::Uplink => self.on_uplink_lost(),
-            Phase::Opening | Phase::Closing => {}
+            Phase::Dialled(side) | Phase::Bridge(side) => self.on_link_lost(side),
+            Phase::Opening | Phase::Throttled(_) | Phase::Closing => {}
         }
     }
 

@@ -2,25 +2,36 @@
 //!
 //! A message passes through `input` (framing), `admit` (rights), `vault` (resealing), `publish`
 //! (log and match) and `deliver`. Whoever cannot take it at once gets it later from `backlog`.
+//! A stock broker's messages enter by `stock` in place of `admit`; `bridge` keeps the links up.
 
 mod access;
 mod admit;
 mod backlog;
 mod bridge;
+mod bulletins;
 mod connect;
+mod control;
 mod deliver;
+mod downlink;
 mod input;
 mod intake;
 mod lifecycle;
+mod logins;
+mod overtake;
 mod persist;
 mod plain;
 mod publish;
 mod recover;
+mod repair;
+mod replays;
 mod replies;
 mod retention;
+mod stalls;
+mod stock;
 mod subscribe;
 mod timers;
 mod vault;
+mod watch;
 mod wills;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -38,13 +49,16 @@ use sealmq_wire::{MemberId, Micros};
 use self::timers::{Timer, Timers};
 use crate::state::connection::{Connections, Phase};
 use crate::state::journal::Journal;
+use crate::state::landmarks::Landmarks;
 use crate::state::report::Report;
 use crate::state::retained::Retained;
 use crate::state::router::{Matches, Router};
 use crate::state::seen::Seen;
 use crate::state::session::Sessions;
 use crate::state::{Millis, Slot, millis};
-use crate::{Action, AlarmKind, ConnId, Error, Limits, Mode, Outbox, Settings, Status, Transport};
+use crate::{
+    Action, AlarmKind, ConnId, Error, Limits, Mode, Outbox, Settings, Side, Status, Transport,
+};
 
 /// So many connections beyond the limit are let in, to be told that the broker is full.
 const SPARE_CONNECTIONS: usize = 256;
@@ -70,12 +84,19 @@ pub struct Core {
     router: Router,
     retained: Retained,
     seen: Seen,
+    landmarks: Landmarks,
     journal: Journal,
     report: Report,
     timers: Timers,
     directory: access::Directory,
     vault: vault::VaultLink,
-    bridge: bridge::Bridge,
+    bridges: bridge::Bridges,
+    echoes: stock::Echoes,
+    statuses: bulletins::Statuses,
+    repairs: repair::Repairs,
+    watch: watch::Watch,
+    logins: logins::Logins,
+    visits: replays::Visits,
     quota: retention::Quota,
     /// The reserved lane that each unspent ticket attaches.
     tickets: HashMap<String, ConnId>,
@@ -137,6 +158,7 @@ impl Core {
     ) -> Result<Self, Error> {
         settings.check()?;
         let (journal, damage) = Journal::open(disk, &settings.retention).map_err(Error::disk)?;
+        let sealed = matches!(settings.mode, Mode::Sealed);
         let mut core = Self {
             limits: settings.limits,
             open: match settings.mode {
@@ -149,15 +171,22 @@ impl Core {
             random: (hmac::Key::new(hmac::HMAC_SHA256, &seed), 0),
             conns: Connections::default(),
             sessions: Sessions::new(journal.is_durable()),
-            router: Router::new(),
+            router: Router::new(sealed),
             retained: Retained::default(),
             seen: Seen::default(),
+            landmarks: Landmarks::default(),
             journal,
             report: Report::default(),
             timers: Timers::default(),
             directory: access::Directory::default(),
             vault: vault::VaultLink::default(),
-            bridge: bridge::Bridge::default(),
+            bridges: bridge::Bridges::new(settings.cloud, settings.ward),
+            echoes: stock::Echoes::default(),
+            statuses: bulletins::Statuses::default(),
+            repairs: repair::Repairs::default(),
+            watch: watch::Watch::default(),
+            logins: logins::Logins::default(),
+            visits: replays::Visits::default(),
             quota: retention::Quota::default(),
             tickets: HashMap::default(),
             logged_in: 0,
@@ -190,6 +219,8 @@ impl Core {
         self.limits = settings.limits;
         self.journal.keep(&settings.retention);
         (self.quota.due, self.intake.due) = (true, true);
+        self.set_stock(Side::Up, settings.cloud);
+        self.set_stock(Side::Ward, settings.ward);
         Ok(())
     }
 
@@ -256,7 +287,7 @@ impl Core {
     /// Counts, alarms and the state of the bridge.
     pub fn status(&mut self, now: Duration) -> Status {
         self.set_clock(now);
-        let uplink = self.uplink_status();
+        let [uplink, ward] = Side::BOTH.map(|side| self.link_status(side));
         Status {
             ready: self.is_ready(),
             vault_attached: self.vault.conn.is_some(),
@@ -267,7 +298,7 @@ impl Core {
             log_bytes: self.journal.size(),
             counters: self.report.counters.clone(),
             uplink,
-            ward: None,
+            ward,
             alarms: self.report.alarms(self.now),
         }
     }
@@ -285,7 +316,7 @@ impl Core {
     fn evict_newcomer(&mut self) -> bool {
         while let Some(id) = self.newcomers.pop_first() {
             let conn = &self.conns[id];
-            if matches!(conn.phase, Phase::Opening | Phase::Closing) {
+            if matches!(conn.phase, Phase::Opening | Phase::Throttled(_) | Phase::Closing) {
                 let what = format_args!("a connection that had not logged in, to make room");
                 self.report.refuse(self.now, Some(conn), "connections", what);
                 self.hang_up(id);
@@ -307,6 +338,9 @@ impl Core {
             self.set_session_timer(slot);
         }
         self.timers.set_earliest(Timer::Retention, self.now);
+        if self.open.is_none() {
+            self.timers.set_earliest(Timer::Watch, self.now);
+        }
     }
 
     /// Whether another round of [`poll`](Self::poll) would do anything.
@@ -338,7 +372,7 @@ impl Core {
     fn session_of(&self, id: ConnId) -> Option<Slot> {
         match self.conns.get(id)?.phase {
             Phase::Client(slot) => Some(slot),
-            Phase::Uplink => Some(crate::state::session::BRIDGE),
+            Phase::Bridge(side) => Some(side.slot()),
             Phase::Lane(reader) => self.session_of(reader),
             _ => None,
         }

@@ -12,7 +12,7 @@ use crate::state::router::split_shared;
 use crate::state::session::{BRIDGE, Session};
 use crate::state::window::Stage;
 use crate::state::{Millis, Slot};
-use crate::{Action, AlarmKind, Error, SyncDone, SyncJob};
+use crate::{Action, AlarmKind, Error, Side, SyncDone, SyncJob};
 
 /// How far a subscriber's logged progress may lag, which is what a crash sends it again.
 const PROGRESS_EVERY: Millis = 200;
@@ -24,9 +24,16 @@ impl Core {
         self.set_clock(now);
         self.journal.syncing = false;
         match done.log {
-            Ok(position) => self.journal.log.mark_synced(position.unwrap_or(0)),
-            Err(error) => return self.give_up(error),
+            Ok(Ok(position)) => self.journal.log.mark_synced(position),
+            Ok(Err(error)) => return self.give_up(error),
+            Err(error) => {
+                // The job may have had a checkpoint with it.
+                let journal = &mut self.journal;
+                journal.checkpoint_due |= journal.checkpointed < journal.log.active().start;
+                return self.on_sync_refused(&error);
+            }
         }
+        self.journal.sync_refused = false;
         self.report.counters.syncs += 1;
         self.agenda.release = true;
         self.quota.due |= self.quota.awaits_disk;
@@ -60,7 +67,7 @@ impl Core {
     pub(super) fn checkpoint_now(&mut self) -> io::Result<()> {
         self.journal.checkpoint_due = self.journal.is_durable();
         let done = self.sync_job()?.run();
-        self.journal.log.mark_synced(done.log?.unwrap_or(0));
+        self.journal.log.mark_synced(done.log??);
         self.journal.checkpointed = done.checkpoint.transpose()?.unwrap_or(0);
         Ok(())
     }
@@ -130,6 +137,7 @@ impl Core {
         }
         match self.try_persist() {
             Err(error) => self.on_disk_trouble(&error),
+            Ok(()) if self.journal.sync_refused => {}
             Ok(()) if self.journal.failure.take().is_some() => {
                 self.report.clear(self.now, AlarmKind::DiskFull);
             }
@@ -148,6 +156,12 @@ impl Core {
         self.report.condition(self.now, AlarmKind::DiskFull, problem);
     }
 
+    fn on_sync_refused(&mut self, error: &io::Error) {
+        self.journal.sync_refused = true;
+        self.journal.commit();
+        self.on_disk_trouble(error);
+    }
+
     fn try_persist(&mut self) -> io::Result<()> {
         let full = self.journal.is_segment_full(self.now);
         if full || self.journal.failure.is_some() {
@@ -155,10 +169,15 @@ impl Core {
         }
         // Waiting for a running sync keeps the two from reporting one failure to only one of them.
         if full && !self.journal.syncing {
-            if let Err(error) = self.journal.log.sync() {
-                self.give_up(error);
-                return Ok(());
+            let log = self.journal.log.sync_job()?;
+            match log.map_or(Ok(Ok(0)), sealmq_store::SyncJob::attempt)? {
+                Ok(position) => self.journal.log.mark_synced(position),
+                Err(error) => {
+                    self.give_up(error);
+                    return Ok(());
+                }
             }
+            self.journal.sync_refused = false;
             self.agenda.release = true;
             self.journal.roll(self.now)?;
             self.quota.due = true;
@@ -187,11 +206,18 @@ impl Core {
     }
 
     fn checkpoint(&self) -> Checkpoint {
-        let mut events = vec![Event::Downlink(self.bridge.subscribed.clone())];
+        let mut events = vec![Event::Downlink(self.bridges[Side::Up].subscribed.clone())];
+        if let Some(node) = self.seen.node {
+            events.extend([
+                Event::WardFilters(self.bridges[Side::Ward].subscribed.clone()),
+                Event::Index(self.landmarks.clone(), self.seen.listings()),
+                Event::Node(node, 0),
+            ]);
+        }
         let fired = self.vault.fired.iter();
         events.extend(fired.map(|(stream, will)| Event::WillFired(*stream, will.clone())));
         for (slot, session) in self.sessions.iter().filter(|(_, session)| session.logged) {
-            if slot != BRIDGE {
+            if Side::of(slot).is_none() {
                 events.push(Event::Header(session.key, Box::new(session.header.clone())));
             }
             if session.is_persistent() {
@@ -244,5 +270,7 @@ fn describe(session: &Session, start: u64) -> impl Iterator<Item = Change> {
             .map(|(id, _)| *id)
             .collect(),
     };
-    subscriptions.chain(flights).chain([summary, progress(session, start)])
+    let ahead: Vec<_> = session.ahead.waiting().collect();
+    let ahead = (!ahead.is_empty()).then_some(Change::Ahead(ahead));
+    subscriptions.chain(flights).chain([summary, progress(session, start)]).chain(ahead)
 }

@@ -30,11 +30,15 @@ impl Core {
                 self.conns[id].extras().connect = body.to_vec();
                 self.challenge(id)
             }
-            Some(_) => Err(Fault::new(Reason::BAD_AUTH_METHOD, "login", "its method is unknown")),
+            Some(_) => {
+                self.sight_guess(id, connect.username);
+                Err(Fault::new(Reason::BAD_AUTH_METHOD, "login", "its method is unknown"))
+            }
             None if connect.version == Version::V5 && connect.username == Some(login::LANE) => {
                 self.attach_lane(id, connect.password.unwrap_or_default())
             }
             None => {
+                self.sight_guess(id, connect.username);
                 Err(refused("the plain listener is only for devices and lanes; use TLS".into()))
             }
         }
@@ -105,10 +109,20 @@ impl Core {
         matches.then_some(()).ok_or_else(|| Fault::new(Reason::PROTOCOL_ERROR, "lane_mark", detail))
     }
 
+    /// Takes back a lane's ticket, unless it is spent.
+    pub(super) fn withdraw_ticket(&mut self, ticket: String) {
+        if self.tickets.remove(&ticket).is_some() {
+            self.logins.note_withdrawn(ticket);
+        }
+    }
+
     fn attach_lane(&mut self, id: ConnId, ticket: &[u8]) -> Result<(), Fault> {
         let reserved = str::from_utf8(ticket).ok().and_then(|ticket| self.tickets.remove(ticket));
         let phase = reserved.and_then(|reserved| self.conns.get(reserved)).map(|conn| conn.phase);
         let (Some(reserved), Some(Phase::Reserved(reader))) = (reserved, phase) else {
+            if !self.logins.was_withdrawn(ticket) {
+                self.sight_guess(id, None);
+            }
             return Err(refused("its lane ticket is unknown or spent".into()));
         };
         let properties = Properties::NONE;
@@ -157,8 +171,10 @@ impl Core {
         let principal = self.directory.by_name(name);
         let device =
             principal.filter(|it| it.role == Role::Device && it.login_key.is_some_and(signed));
-        let device =
-            device.ok_or_else(|| refused(format!("it did not prove to be {}", Quoted(name))))?;
+        let Some(device) = device else {
+            self.sight_guess(id, Some(name));
+            return Err(refused(format!("it did not prove to be {}", Quoted(name))));
+        };
         self.conns[id].principal = Some(device.clone());
         Ok(())
     }

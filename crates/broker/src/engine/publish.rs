@@ -2,50 +2,50 @@
 
 use std::mem;
 
-use sealmq_mqtt::{QoS, Reason};
+use sealmq_mqtt::QoS;
 use sealmq_store::Position;
-use sealmq_wire::envelope::{ChannelEnvelope, Flags};
+use sealmq_wire::Refusal;
+use sealmq_wire::envelope::{ChannelEnvelope, ChannelHeader, Flags};
 use sealmq_wire::topic::is_control;
-use sealmq_wire::{Refusal, control};
 
 use super::Core;
+use super::control::Source;
 use super::deliver::{Grant, Parcel};
-use super::replies::Sender;
-use super::vault::Purpose;
+use super::replays::Passage;
 use crate::state::record::{Message, Pick, pick};
 use crate::state::retained::Value;
 use crate::state::router::Matches;
-use crate::state::session::BRIDGE;
+use crate::state::stamp::Stamp;
 use crate::state::subject::copied_topic;
-use crate::{AlarmKind, ConnId};
-
-/// Where a control message came from, which is the one place that it does not go.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
-    Client,
-    Vault,
-    Parent,
-}
+use crate::{AlarmKind, ConnId, Side};
 
 impl Core {
-    /// Publishes a channel envelope, from this node's vault or from the node on connection `via`.
+    /// Publishes a channel envelope: from the node on connection `via`, or from this node's vault,
+    /// which may have had it from a device by `passage`.
     pub(super) fn publish_envelope(
         &mut self,
         message: &Message<'_>,
         via: Option<ConnId>,
+        passage: Option<(Passage, ConnId)>,
     ) -> Result<(), Refusal> {
         let header = ChannelEnvelope::parse(message.payload)?.header;
         let child = via.and_then(|id| self.conns[id].principal.as_ref());
         if child.is_some_and(|child| !child.speaks_for.contains(&header.gateway)) {
             return Err(Refusal::Forbidden);
         }
-        let (up, retain) = (self.directory.has_uplink(), header.flags.has(Flags::RETAIN));
-        let new = self.seen.insert(&header, self.journal.log.end());
+        let (up, across) = self.ways(via.map_or(Source::Vault, |id| self.source_of(id)));
+        let retain = header.flags.has(Flags::RETAIN);
+        let readings = u64::from(!header.flags.has(Flags::HEARTBEAT));
+        let visit = passage.map_or(0, |(passage, _)| passage.visit);
+        let new = self.seen.insert(&header, message, self.journal.log.end(), visit);
         if !new {
-            self.report.counters.duplicates += 1;
+            self.report.counters.duplicates += readings;
+            if let Some((passage, conn)) = passage {
+                self.judge_duplicate(&header, passage, conn);
+            }
             // A bridge that resends a clear undoes the values after it, so those count again.
             let undone = || self.retained.get(message.topic).is_none_or(|value| value.restored);
-            if !(retain && child.is_some() && undone()) {
+            if !(retain && via.is_some() && undone()) {
                 return Ok(());
             }
         }
@@ -54,16 +54,28 @@ impl Core {
         let least =
             if header.flags.has(Flags::BEST_EFFORT) { QoS::AtMostOnce } else { QoS::AtLeastOnce };
         let qos = message.qos.max(least);
-        self.publish(&Message { qos, retain, up, sealed: true, ..*message });
+        if self.distribute(&Message { qos, retain, up, across, sealed: true, ..*message }) {
+            self.report.counters.stored += readings;
+            self.note_landmark(&header, self.journal.log.end());
+        }
         if !new && let Some(value) = self.retained.get(message.topic) {
             self.retained.set(message.topic, Value { restored: true, ..value });
         }
         Ok(())
     }
 
+    /// Indexes an envelope whose record ends at `end`, if this node sealed it.
+    #[inline]
+    pub(super) fn note_landmark(&mut self, header: &ChannelHeader, end: Position) {
+        if self.seen.node == Some(header.gateway) {
+            self.landmarks.note(header.gateway_time, end);
+        }
+    }
+
     /// Clears a reading's retained value, and the copies that were sealed for single readers.
-    pub(super) fn publish_clear(&mut self, message: &Message<'_>) {
-        self.publish(&Message { retain: true, up: self.directory.has_uplink(), ..*message });
+    pub(super) fn publish_clear(&mut self, message: &Message<'_>, source: Source) {
+        let (up, across) = self.ways(source);
+        self.publish(&Message { retain: true, up, across, ..*message });
         for topic in self.retained.copies_of(message.topic) {
             // Only a copy's issuer has the right to clear it at the parent.
             let up = self.directory.issues(&topic);
@@ -73,34 +85,16 @@ impl Core {
         }
     }
 
-    /// Sends a control message wherever its topic says, and sees that its sender is answered.
-    pub(super) fn publish_control(
-        &mut self,
-        message: Message<'_>,
-        source: Source,
-        sender: Option<Sender>,
-    ) {
-        let Some(site) = &self.directory.site else { return };
-        let route = control::route(message.topic, &site.node, &site.descendants);
-        let up = route.up && source != Source::Parent && site.uplink.is_some();
-        if route.publish {
-            self.publish(&Message { up, ..message });
-        }
-        // The uplink is never paused, so its unacknowledged messages are what could pile up.
-        let shed =
-            source == Source::Parent && message.qos == QoS::AtMostOnce && self.vault.is_behind();
-        if route.vault && shed {
-            self.report.counters.dropped_qos0 += 1;
-        } else if route.vault && source != Source::Vault {
-            let sender = sender.map(|sender| self.postpone(sender));
-            self.vault.submit(&message, &[], Purpose::Request, sender);
-        } else if let Some(sender) = sender {
-            self.answer(sender, Reason::SUCCESS);
-        }
+    /// Publishes a message that counts as stored if it is logged.
+    #[inline]
+    pub(super) fn publish(&mut self, message: &Message<'_>) {
+        self.report.counters.stored +=
+            u64::from(self.distribute(message) && !is_control(message.topic));
     }
 
-    /// Logs a message if anything will need it later, and offers it to each subscriber.
-    pub(super) fn publish(&mut self, message: &Message<'_>) {
+    /// Logs a message if anything will need it later, and says so; and offers it to each subscriber.
+    pub(super) fn distribute(&mut self, message: &Message<'_>) -> bool {
+        let retain = message.retain && !self.is_outdated(message);
         let mut matches = mem::take(&mut self.scratch.matches);
         let mut picks = mem::take(&mut self.scratch.picks);
         self.router.resolve(message.topic, &mut matches);
@@ -111,21 +105,38 @@ impl Core {
         if matches.groups.len() > 1 {
             picks.as_chunks_mut::<{ size_of::<Pick>() }>().0.sort_unstable();
         }
-        let kept = message.retain && self.may_retain(message);
-        let message = Message { kept, picks: &picks, ..*message };
+        let kept = retain && self.may_retain(message);
+        let message = Message { retain, kept, picks: &picks, ..*message };
         let position = self.journal.log.end();
         self.narrow(&mut matches, &message, position);
 
         let awaited = || message.up || matches.targets.iter().any(|it| it.qos != QoS::AtMostOnce);
-        if message.retain
-            || message.qos != QoS::AtMostOnce && (self.journal.is_durable() || awaited())
-        {
+        let logged =
+            retain || message.qos != QoS::AtMostOnce && (self.journal.is_durable() || awaited());
+        if logged {
             self.journal.append(&message);
             self.journal.commit();
-            self.report.counters.stored += u64::from(!is_control(message.topic));
         }
         self.fan_out(&message, position, &matches);
         (self.scratch.matches, self.scratch.picks) = (matches, picks);
+        logged
+    }
+
+    /// Whether this is a reading that was taken before its topic's retained value. An unmodified
+    /// client's never is: they come in order, and a will is sealed long before its time.
+    fn is_outdated(&mut self, message: &Message<'_>) -> bool {
+        let header =
+            message.header().filter(|it| self.open.is_none() && !it.flags.has(Flags::ATTESTED));
+        let Some((header, value)) =
+            header.and_then(|it| Some((it, self.retained.get(message.topic)?)))
+        else {
+            return false;
+        };
+        let held = value.stamp.or_else(|| {
+            let mut record = Vec::new();
+            self.fetch(value.position, &mut record).ok()??.header().as_ref().map(Stamp::of)
+        });
+        held.is_some_and(|held| Stamp::of(&header).is_older_than(held, self.now * 1000))
     }
 
     /// Applies a message to the retained values and to every session that is owed it.
@@ -134,13 +145,16 @@ impl Core {
         if message.retain {
             self.retained.update(message, position);
         }
-        let receivers = matches.targets.len() + usize::from(message.up);
+        let receivers =
+            matches.targets.len() + usize::from(message.up) + usize::from(message.across);
         let mut parcel = Parcel::new(message, position, receivers);
         for targets in matches.targets.chunk_by(|a, b| a.slot == b.slot) {
             self.offer(targets[0].slot, Grant::of(message, targets), &mut parcel);
         }
-        if message.up {
-            self.offer(BRIDGE, Grant::upward(message), &mut parcel);
+        for side in Side::BOTH {
+            if message.goes(side) {
+                self.offer(side.slot(), Grant::upward(message), &mut parcel);
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Rebuilds the state after a restart: the checkpoint, then the records that follow it.
 
 use foldhash::HashMap;
-use sealmq_store::{Damage, Position, read_whole};
+use sealmq_store::{Damage, Position, RECORD_OVERHEAD, read_whole};
 use sealmq_wire::FormatError;
 use sealmq_wire::envelope::ChannelEnvelope;
 
@@ -10,10 +10,10 @@ use crate::state::journal::CHECKPOINT;
 use crate::state::record::{Change, Checkpoint, Event, Message, Record};
 use crate::state::retained::Value;
 use crate::state::seen::Seen;
-use crate::state::session::{BRIDGE, BRIDGE_KEY};
+use crate::state::session::{BRIDGE, BRIDGE_KEY, WARD, WARD_KEY};
 use crate::state::window::{Flight, Stage};
 use crate::state::{SessionKey, Slot};
-use crate::{AlarmKind, Error};
+use crate::{AlarmKind, Error, Side};
 
 type Slots = HashMap<SessionKey, Slot>;
 
@@ -26,7 +26,7 @@ impl Core {
         }
         let checkpoint = self.load_checkpoint(&mut problems)?;
         let (position, end) = (checkpoint.position, self.journal.log.end());
-        let mut slots = Slots::from_iter([(BRIDGE_KEY, BRIDGE)]);
+        let mut slots = Slots::from_iter([(BRIDGE_KEY, BRIDGE), (WARD_KEY, WARD)]);
         self.restore(checkpoint, &mut slots);
         if position > end {
             self.report.counters.damaged_bytes += position - end;
@@ -125,16 +125,30 @@ impl Core {
         if message.sealed
             && let Ok(envelope) = ChannelEnvelope::parse(message.payload)
         {
-            self.seen.insert(&envelope.header, position);
+            self.seen.insert(&envelope.header, message, position, 0);
+            self.note_landmark(
+                &envelope.header,
+                position + (RECORD_OVERHEAD + message.size()) as u64,
+            );
         }
     }
 
     fn apply(&mut self, event: Event, slots: &mut Slots) {
         match event {
-            Event::Downlink(filters) => self.bridge.subscribed = filters,
+            Event::Downlink(filters) => self.bridges[Side::Up].subscribed = filters,
+            Event::WardFilters(filters) => self.bridges[Side::Ward].subscribed = filters,
+            Event::Node(id, time) => {
+                self.seen.node = Some(id);
+                self.landmarks.note(time, 0);
+            }
+            Event::Index(landmarks, listings) => {
+                self.landmarks = landmarks;
+                self.seen.restore_listings(listings);
+            }
             Event::WillFired(stream, will) => drop(self.vault.fired.insert(stream, will)),
             Event::WillSettled(stream) => drop(self.vault.fired.remove(&stream)),
-            Event::Header(BRIDGE_KEY, _) | Event::Session(BRIDGE_KEY, Change::Ended) => {}
+            Event::Header(BRIDGE_KEY | WARD_KEY, _)
+            | Event::Session(BRIDGE_KEY | WARD_KEY, Change::Ended) => {}
             Event::Header(key, header) => {
                 self.now = self.now.max(header.left.unwrap_or(0));
                 if let Some(&slot) = slots.get(&key) {
@@ -169,6 +183,7 @@ impl Core {
             Change::Unsubscribed { filter } => drop(self.remove_subscription(slot, &filter)),
             Change::Progress { floor, owed, shared } => {
                 (session.backlog, session.shared_backlog) = (floor, shared);
+                session.ahead.trim(floor);
                 if !owed {
                     session.walks.clear();
                 }
@@ -184,8 +199,10 @@ impl Core {
                     stage: Stage::Receipt,
                     retained,
                     shared: false,
+                    ahead: false,
                 });
             }
+            Change::Ahead(positions) => positions.into_iter().for_each(|at| session.ahead.push(at)),
             Change::Released { id } => {
                 if let Some(flight) = session.window.get_mut(id) {
                     flight.stage = Stage::Completion;
@@ -207,6 +224,7 @@ impl Core {
             session.matched_until = session.matched_until.min(end);
             session.exact_from = session.exact_from.min(end);
             session.backlog = session.backlog.filter(|position| *position < end);
+            session.ahead.trim(None);
             let lost = session
                 .window
                 .iter()
@@ -220,7 +238,9 @@ impl Core {
             }
         }
         // Were a lost message still counted as seen, its resend would be confirmed and dropped.
-        (self.seen, self.retained) = Default::default();
+        let node = self.seen.node;
+        (self.seen, self.landmarks, self.retained) = Default::default();
+        self.seen.node = node;
         self.each_record(0, |core, position, record| {
             if let Record::Message(message) | Record::Carried(message) = record {
                 core.see(&message, position);
@@ -241,7 +261,7 @@ impl Core {
             if let Some(backlog) = session.backlog {
                 session.advance(backlog.max(start));
             }
-            if slot != BRIDGE {
+            if Side::of(slot).is_none() {
                 session.header.left.get_or_insert(self.now);
             }
         }

@@ -7,12 +7,11 @@ use sealmq_store::Position;
 
 use super::Core;
 use super::input::Fault;
-use crate::ConnId;
 use crate::state::connection::{Phase, Reply, Response};
 use crate::state::record::Change;
-use crate::state::session::BRIDGE;
 use crate::state::window::Stage;
 use crate::state::{SessionKey, Slot};
+use crate::{ConnId, Side};
 
 /// The position of a reply that waits for the vault.
 const UNDECIDED: Position = Position::MAX;
@@ -146,13 +145,16 @@ impl Core {
             if ack.kind == AckKind::PubRec && !ack.reason.is_error() {
                 let reason = unknown_id(self.conns[id].version);
                 self.reply(id, 0, Response::Ack(Ack { kind: AckKind::PubRel, reason, ..ack }));
+            } else if let Some(side) = Side::of(slot) {
+                self.on_stray_ack(side, id, ack);
             }
             return Ok(());
         };
         match (ack.kind, flight.stage) {
             (AckKind::PubAck, Stage::Ack) => {
-                if slot == BRIDGE {
-                    self.on_parent_verdict(ack.reason)?;
+                if let Some(side) = Side::of(slot) {
+                    let flight = *flight;
+                    self.on_link_verdict(side, id, flight, ack.reason)?;
                 }
                 self.land(slot, ack.id, Stage::Ack);
             }
@@ -201,6 +203,10 @@ impl Core {
         let conn = &mut self.conns[id];
         let version = conn.version;
         match what {
+            // A stock broker would only bring the message again.
+            Response::Ack(ack) if conn.stock.is_some() => {
+                self.conns.write(id, |out| Ack::new(ack.kind, ack.id).encode(version, out.own()));
+            }
             // 3.1.1 cannot say no, and a plain acknowledgement would claim that it is stored.
             Response::Ack(ack) if version == Version::V311 && ack.reason.is_error() => {
                 self.close(id, ack.reason);
@@ -216,6 +222,7 @@ impl Core {
             }
             // Retained values start once this has been sent.
             Response::Encoded(bytes) => self.conns.write(id, |out| out.own().extend(&*bytes)),
+            Response::Statuses(filter) => self.send_statuses(id, &filter),
             Response::Deliver { id: packet, dup } => self.send_from_log(id, packet, dup),
         }
     }

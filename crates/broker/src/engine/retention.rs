@@ -8,12 +8,12 @@ use sealmq_store::Position;
 use super::Core;
 use super::deliver::Grant;
 use super::timers::Timer;
-use crate::AlarmKind;
 use crate::state::Millis;
 use crate::state::record::{Message, Record};
 use crate::state::retained::Value;
 use crate::state::session::{BRIDGE, Session};
 use crate::state::window::Stage;
+use crate::{AlarmKind, Side};
 
 const CHECK_EVERY: Millis = 60_000;
 const RETRY: Millis = 250;
@@ -84,7 +84,7 @@ impl Core {
                 }
             }
             let reading = |it: &Session| it.conn.is_some() && self.now < it.acked + STILL_READING;
-            if self.directory.has_uplink() && needs(&self.sessions[BRIDGE])
+            if self.has_link(Side::Up) && needs(&self.sessions[BRIDGE])
                 || !durable && self.sessions.iter().any(|(_, it)| reading(it) && needs(it))
             {
                 return Ok(true);
@@ -100,6 +100,7 @@ impl Core {
             self.overrun_subscribers(end)?;
             self.journal.remove_before(end)?;
             self.seen.forget_before(end);
+            self.landmarks.forget_before(end);
         }
         Ok(false)
     }
@@ -129,18 +130,24 @@ impl Core {
     fn overrun_subscribers(&mut self, end: Position) -> io::Result<()> {
         let start = self.journal.log.start();
         let (mut lost, mut overrun, mut from) = (0, Vec::new(), end);
+        let mut flights = Vec::new();
         for (slot, session) in self.sessions.iter() {
             if session.floor(start).is_some_and(|floor| floor < end) {
                 // Even one that is connected may never get what it has not acknowledged.
                 let window = session.window.iter().filter(|it| it.stage != Stage::Completion);
-                lost += window
-                    .filter(|it| !it.retained && (start..end).contains(&it.position))
-                    .count() as u64;
+                let doomed =
+                    window.filter(|it| !it.retained && (start..end).contains(&it.position));
+                flights.extend(doomed.map(|flight| flight.position));
                 from = from.min(session.backlog.unwrap_or(end));
                 overrun.push(slot);
             }
         }
         self.with_buffers(|core, record, matches| {
+            flights.sort_unstable();
+            for same in flights.chunk_by(|a, b| a == b) {
+                let spared = core.fetch(same[0], record)?.is_some_and(|it| it.is_heartbeat());
+                lost += if spared { 0 } else { same.len() as u64 };
+            }
             while from < end {
                 let Some(span) = core.read(from, record)?.filter(|span| span.position < end) else {
                     break;
@@ -148,17 +155,23 @@ impl Core {
                 from = span.next;
                 let Some(message) = Message::published(record) else { continue };
                 core.rematch(matches, &message, span.position);
-                let owed = |it: &Session| it.backlog.is_some_and(|from| from <= span.position);
+                let weight = u64::from(!message.is_heartbeat());
+                let owed = |it: &Session| {
+                    it.backlog.is_some_and(|from| from <= span.position)
+                        && !it.ahead.was_sent(span.position)
+                };
                 let sessions = matches.targets.chunk_by(|a, b| a.slot == b.slot);
                 let reliable = sessions.filter(|it| Grant::of(&message, it).qos != QoS::AtMostOnce);
                 for targets in reliable {
                     let session = &mut core.sessions[targets[0].slot];
                     if owed(session) {
                         session.take_from_backlog(&message);
-                        lost += 1;
+                        lost += weight;
                     }
                 }
-                lost += u64::from(message.up && owed(&core.sessions[BRIDGE]));
+                let misses =
+                    |side: &&Side| message.goes(**side) && owed(&core.sessions[side.slot()]);
+                lost += weight * Side::BOTH.iter().filter(misses).count() as u64;
             }
             io::Result::Ok(())
         })?;

@@ -28,21 +28,30 @@ impl Core {
             return Err(Fault::protocol("a shared subscription has No Local")); // [MQTT-3.8.3-4]
         }
         let number = request.properties.subscription_id().unwrap_or(0);
+        let mut bulletins = Vec::new();
         let answer = |&(filter, options): &(&str, SubscribeOptions)| match self
             .objection(id, slot, filter, options, number)
         {
             Some((reason, counter)) => {
                 let what = format_args!("a subscription to {}: {reason}", Quoted(filter));
                 self.report.refuse(self.now, Some(&self.conns[id]), counter, what);
+                if reason == Reason::NOT_AUTHORIZED && !self.is_node(id) {
+                    self.sight_forbidden(id);
+                }
                 reason
             }
             None => {
-                self.subscribe(slot, filter, options, number);
+                if self.subscribe(slot, filter, options, number) && self.statuses.may_match(filter)
+                {
+                    bulletins.push(filter.into());
+                }
                 Reason(options.qos as u8)
             }
         };
         let reasons = request.filters.iter().map(answer).collect();
-        self.confirm(id, slot, &Packet::SubAck(SubAck { id: request.id, reasons }))
+        self.confirm(id, slot, &Packet::SubAck(SubAck { id: request.id, reasons }))?;
+        bulletins.into_iter().for_each(|filter| self.reply(id, 0, Response::Statuses(filter)));
+        Ok(())
     }
 
     pub(super) fn on_unsubscribe(
@@ -154,7 +163,8 @@ impl Core {
         })
     }
 
-    fn subscribe(&mut self, slot: Slot, filter: &str, options: SubscribeOptions, id: u32) {
+    /// Says whether the subscription is to be sent retained values.
+    fn subscribe(&mut self, slot: Slot, filter: &str, options: SubscribeOptions, id: u32) -> bool {
         let earlier = self.sessions[slot].subscriptions.get(filter).copied();
         // A repeated subscription keeps its backlog [MQTT-3.8.4-4]. One at QoS 0 had none.
         let kept = earlier.filter(|earlier| earlier.options().qos != QoS::AtMostOnce);
@@ -171,12 +181,14 @@ impl Core {
             earlier.filter(|_| self.is_log_spent() && self.holds(slot, filter, options, id))
         {
             // It needs no record, so a reader can come back and drain a full log.
-            return self.add_subscription(slot, filter, held, owed);
+            self.add_subscription(slot, filter, held, owed);
+            return wants_retained;
         }
         let subscription = Subscription { options: options.to_byte(), id, since };
         self.add_subscription(slot, filter, subscription, owed);
         self.log_change(slot, Change::Subscribed { filter: filter.into(), subscription, owed });
         self.sessions[slot].subscribed_until = self.journal.log.end();
+        wants_retained
     }
 
     fn confirm(&mut self, id: ConnId, slot: Slot, packet: &Packet<'_>) -> Result<(), Fault> {

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use sealmq_mqtt::Reason;
 
 use super::Core;
-use crate::ConnId;
 use crate::state::connection::Phase;
 use crate::state::{Millis, Slot};
+use crate::{ConnId, Side};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
@@ -19,8 +19,11 @@ pub(super) enum Timer {
     Progress,
     Disk,
     Retention,
-    Dial,
-    Downlink,
+    Dial(Side),
+    Downlink(Side),
+    /// Look for what only time shows, and report to the vault.
+    Watch,
+    Repair,
     Certificates,
     Intake,
 }
@@ -75,8 +78,10 @@ impl Core {
                 Timer::Retention => self.quota.due = true,
                 Timer::Certificates => self.close_expired(),
                 Timer::Intake => self.close_stalled_packets(),
-                Timer::Dial => self.dial(),
-                Timer::Downlink => self.subscribe_downlink(),
+                Timer::Dial(side) => self.dial(side),
+                Timer::Downlink(side) => self.subscribe_downlink(side),
+                Timer::Watch => self.keep_watch(),
+                Timer::Repair => self.repair(),
             }
         }
     }
@@ -109,7 +114,8 @@ impl Core {
                     _ => self.close(id, Reason::KEEP_ALIVE_TIMEOUT), // [MQTT-3.1.2-22]
                 }
             }
-            Phase::Dialled | Phase::Uplink => self.on_uplink_timer(id),
+            Phase::Dialled(side) | Phase::Bridge(side) => self.on_link_timer(side, id),
+            Phase::Throttled(reason) => self.refuse_login(id, reason),
             Phase::Closing => self.drop_conn(id),
             Phase::Lane(_) | Phase::Vault => {}
         }

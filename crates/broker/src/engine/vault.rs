@@ -10,17 +10,18 @@ use sealmq_store::Position;
 use sealmq_wire::envelope::{AttestedHeader, ChannelEnvelope, Flags, Origin, StreamId};
 use sealmq_wire::link::{self, OpenFrame, Output, Verdict};
 use sealmq_wire::topic::is_control;
-use sealmq_wire::{FormatError, MemberId};
+use sealmq_wire::{FormatError, MemberId, Refusal};
 
 use super::Core;
+use super::control::Source;
 use super::input::Fault;
-use super::publish::Source;
+use super::replays::Passage;
 use super::replies::Sender;
 use crate::state::Slot;
 use crate::state::connection::Phase;
 use crate::state::record::Message;
 use crate::state::session::Will;
-use crate::state::subject::copied_topic;
+use crate::state::subject::{copied_topic, is_bulletin};
 use crate::{AlarmKind, ConnId, Transport};
 
 /// Publishers wait while this much is unanswered: sixteen full frames keep a vault busy.
@@ -64,10 +65,14 @@ struct Item {
 
 /// Why something is in line.
 pub(super) enum Purpose {
-    /// Its envelope is to be published.
-    Reading,
+    /// Its envelope is to be published. A device's says how it came, unless it may well be a repeat.
+    Reading(Option<Passage>),
     /// It is a control message.
-    Request,
+    Request(Source),
+    /// It is another gateway's bulletin. The vault counts its own refusals of those.
+    Bulletin,
+    /// It is this broker's report.
+    Report,
     /// Its envelope is to be kept with this session's will, if that is still the one on this stream.
     Will(Slot, StreamId),
     /// It is the will on this stream, which has fired.
@@ -82,6 +87,19 @@ impl VaultLink {
     #[inline]
     pub fn is_behind(&self) -> bool {
         self.bytes > MAX_BYTES || self.line.len() > MAX_ITEMS
+    }
+
+    /// Whether it is so far behind that even the policy is better dropped than kept.
+    pub fn is_swamped(&self) -> bool {
+        self.bytes > 8 * MAX_BYTES || self.line.len() > 2 * MAX_ITEMS
+    }
+
+    /// Where the request that the vault is acting on came from. Its verdict follows its answers.
+    pub fn asker(&self) -> Source {
+        match self.line.front().map(|item| &item.purpose) {
+            Some(Purpose::Request(source)) => *source,
+            _ => Source::Client,
+        }
     }
 
     /// Queues a message's topic, with `prefix` and its payload.
@@ -173,6 +191,7 @@ impl Core {
             *first = buffer.into();
         }
         self.report.clear(self.now, AlarmKind::VaultDown);
+        self.report_afresh();
         *self.vault.conn.insert(self.conns.insert(Phase::Vault, Transport::Plain, self.now))
     }
 
@@ -237,7 +256,7 @@ impl Core {
             let sender = sender.map(|sender| self.postpone(sender));
             return self.vault.wait_in_line(Purpose::Clear(message.topic.into()), sender);
         }
-        self.publish_clear(message);
+        self.publish_clear(message, Source::Client);
         if let Some(sender) = sender {
             self.answer(sender, Reason::SUCCESS);
         }
@@ -258,6 +277,11 @@ impl Core {
                     self.on_verdict(verdict)?;
                     self.conclude_unsent();
                 }
+                Output::Publish { topic, payload, .. } | Output::Reply { topic, payload }
+                    if is_bulletin(topic) =>
+                {
+                    self.publish_bulletin(topic, payload, Source::Vault);
+                }
                 Output::Publish { topic, payload, .. } if self.withholds(topic, payload) => {}
                 Output::Publish { topic, payload, retain, expiry } => {
                     let (qos, expiry) = (QoS::AtLeastOnce, Some(expiry).filter(|it| *it > 0));
@@ -265,14 +289,14 @@ impl Core {
                     self.publish_control(message, Source::Vault, None);
                 }
                 Output::Reply { topic, payload } => {
-                    let message = control(topic, payload)?;
-                    self.publish_control(message, Source::Vault, None);
+                    let source = self.vault.asker().link().map_or(Source::Vault, Source::Answer);
+                    self.publish_control(control(topic, payload)?, source, None);
                 }
                 Output::Receipt { topic, payload } => {
                     link::put_item(receipts, control(topic, payload)?.topic, &[payload]);
                 }
                 Output::Access(access) => self.apply_access(*access),
-                Output::Resend(_) => return Err(FormatError::Malformed),
+                Output::Resend(order) => self.take_order(*order, self.vault.asker().link()),
             }
         }
         Ok(())
@@ -292,9 +316,20 @@ impl Core {
         let mut topic = mem::take(&mut self.vault.last_topic);
         let item = self.vault.take_answered(&mut topic)?;
         let outcome = match (verdict, &item.purpose) {
-            (Verdict::Sealed(envelope), Purpose::Reading | Purpose::FiredWill(_)) => {
-                self.publish_envelope(&item.message(&topic, envelope, self.now), None)
+            (Verdict::Sealed(envelope), &Purpose::Reading(passage)) => {
+                let passage = passage.zip(item.sender.map(|sender| sender.conn));
+                self.publish_envelope(&item.message(&topic, envelope, self.now), None, passage)
             }
+            (Verdict::Sealed(envelope), Purpose::FiredWill(_)) => {
+                self.publish_envelope(&item.message(&topic, envelope, self.now), None, None)
+            }
+            (_, Purpose::Report) => {
+                self.watch.report_out = false;
+                Ok(())
+            }
+            (_, Purpose::Bulletin) => Ok(()),
+            // A stock broker brings its retained values again with every connection.
+            (Verdict::Refused(Refusal::Stale), Purpose::Request(Source::Stock(_))) => Ok(()),
             (Verdict::Sealed(envelope), &Purpose::Will(slot, stream)) => {
                 self.keep_sealed_will(slot, stream, envelope);
                 Ok(())
@@ -320,7 +355,7 @@ impl Core {
         while let Some(item) = self.vault.line.pop_front_if(unsent) {
             let mut reason = Reason::SUCCESS;
             if let Purpose::Clear(topic) = &item.purpose {
-                self.publish_clear(&item.message(topic, &[], self.now));
+                self.publish_clear(&item.message(topic, &[], self.now), Source::Client);
             } else if let Some(repeat) = item.sender {
                 reason = self.outcome_of_original(repeat);
             }

@@ -30,6 +30,7 @@ impl Core {
         let eligible =
             open || self.conns[id].role() == Some(Role::Client) && !is_control(will.topic);
         if !eligible || !self.may_publish(id, will.topic) {
+            self.sight_forbidden(id);
             let detail = format!("it may not leave a will on {}", Quoted(will.topic));
             return Err(Fault::new(Reason::NOT_AUTHORIZED, "forbidden", detail));
         }
@@ -133,7 +134,7 @@ impl Core {
     }
 
     fn publish_copy(&mut self, message: &Message<'_>) {
-        if let Err(refusal) = self.publish_envelope(message, None) {
+        if let Err(refusal) = self.publish_envelope(message, None, None) {
             self.refuse(None, message.topic, refusal);
         }
     }

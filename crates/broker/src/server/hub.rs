@@ -35,7 +35,8 @@ pub(super) struct Hub {
     pub origins: RwLock<Vec<String>>,
     workers: Vec<(Registry, Waker)>,
     jobs: Sender<Option<SyncJob>>,
-    dials: Sender<Option<Box<Dial>>>,
+    /// By side.
+    dials: Vec<Sender<Option<Box<Dial>>>>,
     /// Closed sockets, and when to drop each.
     lingering: Mutex<VecDeque<(Duration, TcpStream)>>,
     started: Instant,
@@ -76,7 +77,7 @@ impl Hub {
         core: Core,
         polls: &[Poll],
         jobs: Sender<Option<SyncJob>>,
-        dials: Sender<Option<Box<Dial>>>,
+        dials: Vec<Sender<Option<Box<Dial>>>>,
         origins: Vec<String>,
     ) -> io::Result<Self> {
         let handles =
@@ -174,7 +175,8 @@ impl Hub {
         self.lingering.lock().clear();
         (0..self.workers.len()).for_each(|worker| self.wake(worker));
         // A thread that has already finished needs no telling.
-        let _ = (self.jobs.send(None), self.dials.send(None));
+        let _ = self.jobs.send(None);
+        self.dials.iter().for_each(|dials| drop(dials.send(None)));
         self.changed.notify_all();
     }
 
@@ -282,7 +284,7 @@ impl Turn {
                 Task::Resume(socket) => socket.rearm(hub.registry(&socket)),
                 // These threads are gone only once the broker is ending, and `stop` syncs by itself.
                 Task::Sync(job) => drop(hub.jobs.send(Some(job))),
-                Task::Dial(dial) => drop(hub.dials.send(Some(dial))),
+                Task::Dial(dial) => drop(hub.dials[dial.side as usize].send(Some(dial))),
                 Task::End(error) => hub.end(Err(error)),
             }
         }

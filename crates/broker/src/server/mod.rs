@@ -4,9 +4,9 @@
 //! crosses the broker without a hand-off. Sockets and TLS are used outside the core's lock.
 
 mod config;
+mod dial;
 mod hub;
 mod socket;
-mod uplink;
 mod websocket;
 mod worker;
 
@@ -30,7 +30,7 @@ pub use self::config::{Addresses, Config};
 use self::hub::{Hub, Turn};
 use self::socket::Io;
 use self::worker::{Listener, Worker};
-use crate::{Core, Dial, Error, Mode, Status, SyncJob, Transport};
+use crate::{Core, Dial, Error, Mode, Side, Status, SyncJob, Transport};
 
 /// Room for a whole ward to reconnect at once. The system may cap it.
 const LISTEN_BACKLOG: i32 = 16_384;
@@ -39,12 +39,12 @@ const VAULT_BUFFER: usize = 2 << 20;
 
 /// A broker that has its log and its ports, and has not started.
 ///
-/// Once it is bound, it uses only its data folder, TCP sockets, threads, and DNS for the uplink.
+/// Once it is bound, it uses only its data folder, TCP sockets, threads, and DNS for its links.
 pub struct Server {
     hub: Arc<Hub>,
     workers: Vec<Worker>,
     jobs: Receiver<Option<SyncJob>>,
-    dials: Receiver<Option<Box<Dial>>>,
+    dials: Vec<Receiver<Option<Box<Dial>>>>,
     addresses: Addresses,
     lock: Option<File>,
 }
@@ -82,8 +82,8 @@ impl Server {
         let polls = (0..count.map_or(1, usize::from)).map(|_| Poll::new());
         let polls: Vec<Poll> = polls.collect::<io::Result<_>>().map_err(Error::system)?;
         let (job_sender, jobs) = mpsc::channel();
-        let (dial_sender, dials) = mpsc::channel();
-        let hub = Hub::new(core, &polls, job_sender, dial_sender, config.websocket_origins);
+        let (diallers, dials) = Side::BOTH.map(|_| mpsc::channel()).into_iter().unzip();
+        let hub = Hub::new(core, &polls, job_sender, diallers, config.websocket_origins);
         let hub = Arc::new(hub.map_err(Error::system)?);
         let mut workers: Vec<_> = polls
             .into_iter()
@@ -118,8 +118,10 @@ impl Server {
                 threads.push(spawn("broker", &hub, |_| worker.run())?);
             }
             threads.push(spawn("broker-sync", &hub, move |hub| run_syncs(hub, &jobs))?);
-            // It is never joined, because a name lookup cannot be interrupted.
-            spawn("broker-dial", &hub, move |hub| uplink::run(hub, &dials)).map(drop)
+            // These are never joined, because a name lookup cannot be interrupted.
+            dials.into_iter().try_for_each(|dials| {
+                spawn("broker-dial", &hub, move |hub| dial::run(hub, &dials)).map(drop)
+            })
         };
         let launched = launch();
         let running = Arc::new(Mutex::new(Some(Running { threads, _lock: lock })));

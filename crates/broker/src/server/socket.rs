@@ -71,7 +71,7 @@ pub(super) struct News {
 pub(super) enum Ending {
     Closed(String),
     /// TLS or WebSocket would not go on with the peer.
-    Rejected(String),
+    Rejected(io::Error),
 }
 
 impl Socket {
@@ -158,7 +158,7 @@ impl Socket {
                         .map_or("the peer closed the connection".into(), |it| it.to_string()),
                 )),
                 Err(error) if error.kind() == ErrorKind::InvalidData => {
-                    Some(Ending::Rejected(error.to_string()))
+                    Some(Ending::Rejected(error))
                 }
                 Err(error) => Some(Ending::Closed(error.to_string())),
             };
@@ -192,7 +192,7 @@ impl Io {
         Self::new(Stream::Net { link, web: None, undecided: websocket, anonymous })
     }
 
-    pub fn uplink(link: Link) -> Self {
+    pub fn dialled(link: Link) -> Self {
         Self::new(Stream::Net { link, web: None, undecided: false, anonymous: false })
     }
 

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
+use sealmq_mqtt::rustls::{self, CertificateError};
 use sealmq_mqtt::{Buffer, Link};
 
 use super::hub::{Hub, KEEPER, Turn, WAKER};
@@ -203,7 +204,12 @@ impl Worker {
         match &news.ending {
             None => {}
             Some(Ending::Closed(why)) => state.core.closed(now, id, why),
-            Some(Ending::Rejected(why)) => state.core.rejected(now, id, why),
+            Some(Ending::Rejected(error)) => {
+                if let Some(expired) = certificate_fault(error) {
+                    state.core.distrusted(now, id, expired);
+                }
+                state.core.rejected(now, id, &error.to_string());
+            }
         }
         if news.ending.is_some() {
             state.remove(id);
@@ -218,5 +224,17 @@ impl Worker {
         if self.unflushed >= BATCH {
             self.flush_and_plan();
         }
+    }
+}
+
+/// If TLS refused a client for its certificate, or for having none: whether that had only expired.
+fn certificate_fault(error: &io::Error) -> Option<bool> {
+    match error.get_ref()?.downcast_ref()? {
+        rustls::Error::InvalidCertificate(fault) => Some(matches!(
+            fault,
+            CertificateError::Expired | CertificateError::ExpiredContext { .. }
+        )),
+        rustls::Error::NoCertificatesPresented => Some(false),
+        _ => None,
     }
 }

@@ -6,15 +6,16 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use sealmq_mqtt::{Ack, MAX_PACKET_SIZE, Packet, Version};
+use sealmq_mqtt::{Ack, MAX_PACKET_SIZE, Packet, Reason, Version};
 use sealmq_store::Position;
 use sealmq_wire::access::{Principal, Role};
 use sealmq_wire::envelope::StreamId;
 use sealmq_wire::login::CHALLENGE_LEN;
 use slab::Slab;
 
+use super::seen::Visit;
 use super::{Millis, Slot};
-use crate::{ConnId, Limits, Outbox, Transport};
+use crate::{ConnId, Limits, Outbox, Side, Transport};
 
 /// Emptied outboxes are kept for reuse up to this much memory, so that idle connections hold none.
 const POOL_BYTES: usize = 16 << 20;
@@ -44,7 +45,10 @@ pub(crate) struct Connection {
     pub waiting: bool,
     /// The QoS 1 and 2 messages that it has published and that are not yet acknowledged.
     pub unacked: u32,
+    pub opened: Millis,
     pub heard: Millis,
+    /// Which visit of a device it is.
+    pub visit: Visit,
     /// How long it may be silent, in milliseconds; 0 for ever.
     pub patience: u32,
     pub timer: Option<Millis>,
@@ -52,6 +56,12 @@ pub(crate) struct Connection {
     pub expires: Millis,
     /// The most unacknowledged messages that it takes.
     pub window: u16,
+    /// How many of those places a backlog leaves to what overtakes it.
+    pub spare: u16,
+    /// The most unacknowledged bytes of a backlog, while that is being overtaken.
+    pub pace: u32,
+    /// What the peer lacks, if it is a stock broker.
+    pub stock: Option<Lacks>,
     /// The longest packet that it takes.
     pub max_packet: u32,
     pub told: Told,
@@ -73,11 +83,20 @@ pub(crate) enum Phase {
     /// Carries data for that reader's TLS connection.
     Lane(ConnId),
     Vault,
-    /// The uplink, before its CONNACK.
-    Dialled,
-    Uplink,
+    /// A link to another broker, before its CONNACK.
+    Dialled(Side),
+    Bridge(Side),
+    /// Its login has failed, and it has to wait to be told.
+    Throttled(Reason),
     /// Has only its last bytes to send.
     Closing,
+}
+
+/// What a stock broker cannot do.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Lacks {
+    pub retain: bool,
+    pub qos1: bool,
 }
 
 /// The limits that a peer was told at login. A reload leaves them as they are.
@@ -102,6 +121,8 @@ pub(crate) struct Extras {
     /// The body of a CONNECT that waits for its challenge to be answered.
     pub connect: Vec<u8>,
     pub lane: Option<Lane>,
+    /// A digest of its certificate's key, if no principal has that.
+    pub stranger: u32,
 }
 
 pub(crate) struct Lane {
@@ -122,6 +143,8 @@ pub(crate) enum Response {
     Ack(Ack),
     /// A SUBACK or UNSUBACK.
     Encoded(Box<[u8]>),
+    /// The gateways' statuses, for the new subscription with this filter.
+    Statuses(Box<str>),
     /// The QoS 2 message with this packet id.
     Deliver {
         id: u16,
@@ -150,7 +173,11 @@ impl Told {
 impl Response {
     #[inline]
     pub fn held_bytes(&self) -> usize {
-        if let Self::Encoded(bytes) = self { bytes.len() } else { 0 }
+        match self {
+            Self::Encoded(bytes) => bytes.len(),
+            Self::Statuses(filter) => filter.len(),
+            _ => 0,
+        }
     }
 }
 
@@ -164,6 +191,11 @@ impl Connection {
     #[inline]
     pub fn queued(&self) -> usize {
         self.sending + self.outbox.as_ref().map_or(0, Outbox::len)
+    }
+
+    /// Sets its window, and keeps a sixteenth for what overtakes a backlog.
+    pub fn set_window(&mut self, window: u16) {
+        (self.window, self.spare) = (window, window / 16);
     }
 
     pub fn is_sending(&self) -> bool {
@@ -227,11 +259,16 @@ impl Connections {
             replied: 0,
             waiting: false,
             unacked: 0,
+            opened: now,
             heard: now,
+            visit: 0,
             patience: 0,
             timer: None,
             expires: Millis::MAX,
             window: 0,
+            spare: 0,
+            pace: u32::MAX,
+            stock: None,
             max_packet: MAX_PACKET_SIZE as u32,
             told: Told::default(),
             extras: None,

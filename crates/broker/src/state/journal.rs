@@ -45,6 +45,8 @@ pub(crate) struct Journal {
     pub checkpoint_due: bool,
     /// Why the last write failed, until one succeeds.
     pub failure: Option<io::ErrorKind>,
+    /// Whether that write was part of a sync, so that only another sync can show it to be over.
+    pub sync_refused: bool,
     /// Whether to leave the disk alone until the next retry.
     pub resting: bool,
     /// Damaged bytes that reads have stepped over.
@@ -82,6 +84,7 @@ impl Journal {
             checkpointed: 0,
             checkpoint_due: false,
             failure: None,
+            sync_refused: false,
             resting: false,
             skipped: 0,
             misses: 0,

@@ -1,7 +1,9 @@
 //! The tables that a core keeps. Each looks after itself; `engine` holds the rules that join them.
 
+pub(crate) mod ahead;
 pub(crate) mod connection;
 pub(crate) mod journal;
+pub(crate) mod landmarks;
 mod memory;
 pub(crate) mod record;
 pub(crate) mod report;
@@ -9,6 +11,7 @@ pub(crate) mod retained;
 pub(crate) mod router;
 pub(crate) mod seen;
 pub(crate) mod session;
+pub(crate) mod stamp;
 pub(crate) mod subject;
 pub(crate) mod window;
 

@@ -2,14 +2,17 @@
 
 use sealmq_mqtt::{Properties, QoS};
 use sealmq_store::Position;
-use sealmq_wire::envelope::StreamId;
-use sealmq_wire::{FormatError, versioned};
+use sealmq_wire::envelope::{ChannelEnvelope, ChannelHeader, Flags, StreamId};
+use sealmq_wire::{FormatError, MemberId, Micros, versioned};
 use serde::{Deserialize, Serialize};
 
+use super::landmarks::Landmarks;
 use super::retained::Value;
-use super::seen::{Stream, StreamKey};
+use super::seen::{Listing, Stream, StreamKey};
 use super::session::{Header, Subscription, Will};
+use super::subject::copied_topic;
 use super::{Millis, SessionKey, seconds};
+use crate::Side;
 
 /// The body of one log record.
 pub(crate) enum Record<'a> {
@@ -33,6 +36,8 @@ pub(crate) struct Message<'a> {
     pub kept: bool,
     /// Whether the bridge sends it up.
     pub up: bool,
+    /// Whether it goes to the stock ward broker.
+    pub across: bool,
     /// Whether the payload is a channel envelope, whose identity counts as seen.
     pub sealed: bool,
     pub time: Millis,
@@ -61,6 +66,12 @@ pub(crate) enum Event {
     WillFired(StreamId, Box<Will>),
     /// That will has been published or refused.
     WillSettled(StreamId),
+    /// The filters that the stock ward broker may hold for this node.
+    WardFilters(Vec<String>),
+    /// This node's id, which tells its own envelopes from others', and the time.
+    Node(MemberId, Micros),
+    /// In a checkpoint, what gap repair knows of this node's own streams.
+    Index(Landmarks, Vec<(StreamKey, Listing)>),
 }
 
 /// A change to one session.
@@ -107,6 +118,8 @@ pub(crate) enum Change {
         exact_from: Position,
         incoming: Vec<u16>,
     },
+    /// In a checkpoint, the messages that are still to overtake its backlog.
+    Ahead(Vec<Position>),
 }
 
 /// The state as of one position, so that a restart replays only what follows it.
@@ -153,6 +166,7 @@ impl<'a> Message<'a> {
             retain: false,
             kept: false,
             up: false,
+            across: false,
             sealed: false,
             time,
             expiry: None,
@@ -170,6 +184,22 @@ impl<'a> Message<'a> {
     /// The message in a record, published or carried.
     pub fn stored(body: &'a [u8]) -> Option<Self> {
         matches!(body.first(), Some(&(MESSAGE | CARRIED))).then(|| Self::decode(body).ok())?
+    }
+
+    /// Whether it is sent on this link.
+    #[inline]
+    pub fn goes(&self, side: Side) -> bool {
+        if side == Side::Up { self.up } else { self.across }
+    }
+
+    /// The header of its envelope, if it is a reading or one reader's copy of one.
+    pub fn header(&self) -> Option<ChannelHeader> {
+        (self.sealed || copied_topic(self.topic).is_some()).then_some(())?;
+        ChannelEnvelope::parse(self.payload).ok().map(|envelope| envelope.header)
+    }
+
+    pub fn is_heartbeat(&self) -> bool {
+        self.header().is_some_and(|header| header.flags.has(Flags::HEARTBEAT))
     }
 
     pub fn expires(&self) -> Option<Millis> {
@@ -195,7 +225,8 @@ impl<'a> Message<'a> {
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         let properties = self.properties.as_bytes();
-        let flags = [self.retain, self.kept, self.up, self.sealed, self.expiry.is_some()];
+        let flags =
+            [self.retain, self.kept, self.up, self.sealed, self.expiry.is_some(), self.across];
         let mut fixed = [0; FIXED];
         fixed[0] = MESSAGE;
         fixed[1] =
@@ -230,6 +261,7 @@ impl<'a> Message<'a> {
             retain: flag(2),
             kept: flag(3),
             up: flag(4),
+            across: flag(7),
             sealed: flag(5),
             time: number(2, 10).min(1 << 60),
             expiry: flag(6).then(|| number(20, 24) as u32),

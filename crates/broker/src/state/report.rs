@@ -65,6 +65,12 @@ impl Report {
         current.map(|(&kind, (message, _))| Alarm { kind, message: message.clone() }).collect()
     }
 
+    /// The messages of the alarms that last as long as their cause.
+    pub fn conditions(&self) -> Vec<String> {
+        let lasting = self.alarms.values().filter(|(_, until)| *until == Millis::MAX);
+        lasting.map(|(message, _)| message.clone()).collect()
+    }
+
     pub fn may_log(&mut self, now: Millis, kind: &'static str) -> bool {
         let (began, count) = self.lines.entry(kind).or_insert((now, 0));
         if now >= *began + PERIOD {

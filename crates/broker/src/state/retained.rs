@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Millis;
 use super::record::Message;
+use super::stamp::Stamp;
 use super::subject::copied_topic;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -26,6 +27,9 @@ pub(crate) struct Value {
     pub forwarded: bool,
     /// Whether it was put back by a bridge's resend, whose later values must replace it.
     pub restored: bool,
+    /// A reading's age. After a restart it has to be read from the log.
+    #[serde(skip)]
+    pub stamp: Option<Stamp>,
 }
 
 /// What the values under one budget take.
@@ -56,6 +60,7 @@ impl Value {
                 && is_control(message.topic)
                 && copied_topic(message.topic).is_none(),
             restored: false,
+            stamp: message.header().as_ref().map(Stamp::of),
         }
     }
 }

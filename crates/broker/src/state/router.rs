@@ -7,6 +7,7 @@ use sealmq_wire::topic::is_control;
 use slab::Slab;
 
 use super::Slot;
+use super::subject::is_bulletin;
 
 /// The cache starts again once it has taken this much. That is room for 200,000 ordinary topics.
 const CACHE_BYTES: usize = 48 << 20;
@@ -51,6 +52,8 @@ pub(crate) struct Router {
     cache_bytes: usize,
     /// Rises with each change, which outdates every cached answer without visiting it.
     generation: u64,
+    /// Whether bulletins are kept from first-level wildcards.
+    sealed: bool,
 }
 
 #[derive(Default)]
@@ -62,7 +65,7 @@ struct Node {
 }
 
 impl Router {
-    pub fn new() -> Self {
+    pub fn new(sealed: bool) -> Self {
         let mut nodes = Slab::new();
         nodes.insert(Node::default());
         Self {
@@ -71,6 +74,7 @@ impl Router {
             cache: HashMap::default(),
             cache_bytes: 0,
             generation: 1,
+            sealed,
         }
     }
 
@@ -154,6 +158,7 @@ impl Router {
         out.targets.clear();
         out.groups.clear();
         let reserved = topic.starts_with('$') || is_control(topic); // [MQTT-4.7.2-1]
+        let reserved = reserved || self.sealed && is_bulletin(topic);
         self.collect(&self.nodes[ROOT], Some(topic), !reserved, out);
         out.targets.sort_by_key(|target| target.slot);
         if self.cache_bytes > CACHE_BYTES {

@@ -12,15 +12,19 @@ use sealmq_wire::envelope::StreamId;
 use serde::{Deserialize, Serialize};
 use slab::Slab;
 
+use super::ahead::Ahead;
 use super::record::Message;
 use super::router::Target;
 use super::window::{Stage, Window};
 use super::{Millis, SessionKey, Slot, seconds};
-use crate::ConnId;
+use crate::{ConnId, Side};
 
 /// The bridge is a session too, owed every message that goes up.
 pub(crate) const BRIDGE: Slot = 0;
 pub(crate) const BRIDGE_KEY: SessionKey = 1;
+/// So is the link to a stock ward broker. It has the one key that no client ever had.
+pub(crate) const WARD: Slot = 1;
+pub(crate) const WARD_KEY: SessionKey = 0;
 
 #[derive(Default)]
 pub(crate) struct Session {
@@ -31,6 +35,8 @@ pub(crate) struct Session {
     pub window: Window,
     /// Where in the log its backlog starts. With none, it is given messages as they are published.
     pub backlog: Option<Position>,
+    /// What goes before the rest of that backlog.
+    pub ahead: Ahead,
     /// How many messages in the backlog are its turn in a shared subscription.
     pub shared_backlog: u64,
     /// No message at or after this is owed to it, so catching up can stop here.
@@ -112,6 +118,19 @@ pub(crate) struct Sessions {
     pub next_key: SessionKey,
 }
 
+impl Side {
+    /// The link whose session this is.
+    #[inline]
+    pub(crate) fn of(slot: Slot) -> Option<Self> {
+        Self::BOTH.get(slot as usize).copied()
+    }
+
+    #[inline]
+    pub(crate) fn slot(self) -> Slot {
+        if self == Self::Up { BRIDGE } else { WARD }
+    }
+}
+
 impl Session {
     /// Whether its subscriptions and its place in the log outlive a restart.
     #[inline]
@@ -161,6 +180,7 @@ impl Session {
     /// Moves its backlog on to `position`, which may end it.
     pub fn advance(&mut self, position: Position) {
         self.backlog = Some(position).filter(|position| *position < self.matched_until);
+        self.ahead.trim(self.backlog);
     }
 
     pub fn will_due(&self) -> Option<Millis> {
@@ -194,8 +214,10 @@ impl Subscription {
 impl Sessions {
     pub fn new(durable: bool) -> Self {
         let mut slab = Slab::new();
-        let header = Header { expiry: u32::MAX, ..Header::default() };
-        slab.insert(Session { key: BRIDGE_KEY, header, logged: durable, ..Session::default() });
+        for key in [BRIDGE_KEY, WARD_KEY] {
+            let header = Header { expiry: u32::MAX, ..Header::default() };
+            slab.insert(Session { key, header, logged: durable, ..Session::default() });
+        }
         Self {
             slab,
             by_id: HashMap::default(),
@@ -206,7 +228,7 @@ impl Sessions {
 
     /// How many clients have one.
     pub fn len(&self) -> usize {
-        self.slab.len() - 1
+        self.slab.len() - Side::BOTH.len()
     }
 
     pub fn find(&self, client_id: &str) -> Option<Slot> {
@@ -223,7 +245,7 @@ impl Sessions {
         self.slab.get_mut(slot as usize)
     }
 
-    /// Every session, the bridge's first.
+    /// Every session, the links' first.
     pub fn iter(&self) -> impl Iterator<Item = (Slot, &Session)> {
         self.slab.iter().map(|(slot, session)| (slot as Slot, session))
     }

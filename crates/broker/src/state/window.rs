@@ -15,6 +15,8 @@ pub(crate) struct Flight {
     pub retained: bool,
     /// Whether a shared subscription chose this session for it.
     pub shared: bool,
+    /// Whether it has overtaken the backlog.
+    pub ahead: bool,
 }
 
 /// The packet that the subscriber owes.
@@ -29,7 +31,8 @@ pub(crate) enum Stage {
 pub(crate) struct Window {
     /// In the order first sent, which is the order to resend them in [MQTT-4.6.0-1].
     flights: VecDeque<Flight>,
-    bytes: usize,
+    /// By [`Flight::ahead`], so that neither kind keeps the other out.
+    bytes: [usize; 2],
     /// So many at the back have not been sent on the current connection.
     unsent: usize,
     last_id: u16,
@@ -44,8 +47,10 @@ impl Window {
 
     /// Whether a new message may go, under a limit on their number and one on their bytes.
     #[inline]
-    pub fn has_room(&self, count: u16, bytes: usize) -> bool {
-        self.unsent == 0 && self.flights.len() < count.into() && self.bytes < bytes
+    pub fn has_room(&self, count: u16, bytes: usize, ahead: bool) -> bool {
+        self.unsent == 0
+            && self.flights.len() < count.into()
+            && self.bytes[usize::from(ahead)] < bytes
     }
 
     /// A packet id that is not in flight, even if one has been withheld since the ids last wrapped.
@@ -67,7 +72,7 @@ impl Window {
 
     #[inline]
     pub fn push(&mut self, flight: Flight) {
-        self.bytes += flight.size as usize;
+        self.bytes[usize::from(flight.ahead)] += flight.size as usize;
         self.flights.push_back(flight);
     }
 
@@ -83,7 +88,9 @@ impl Window {
         if at >= self.flights.len() - self.unsent {
             self.unsent -= 1;
         }
-        self.bytes -= self.flights.remove(at).map_or(0, |flight| flight.size as usize);
+        if let Some(flight) = self.flights.remove(at) {
+            self.bytes[usize::from(flight.ahead)] -= flight.size as usize;
+        }
     }
 
     /// Marks every flight as due to be sent again.

@@ -5,7 +5,7 @@ use sealmq_wire::access::{Principal, Role};
 use sealmq_wire::envelope::{AttestedHeader, ChannelEnvelope, ChannelHeader, Flags, Origin};
 use sealmq_wire::link::{self, OpenFrame, Output, Verdict};
 use sealmq_wire::topic::is_control;
-use sealmq_wire::{MemberId, Refusal, Suite, control};
+use sealmq_wire::{MemberId, Refusal, Suite, bulletin, control};
 
 pub const WARD: MemberId = 7;
 
@@ -15,9 +15,17 @@ pub fn principal(name: &str, id: MemberId, role: Role) -> Principal {
         (vec![control::request("+", name)], vec![control::inbox("ward", name, "#")]);
     let (publish, subscribe) = match role {
         Role::Device => ([data, request].concat(), inbox),
-        Role::Reader => (request, [data, inbox].concat()),
+        Role::Reader => (request, [data, inbox, vec![bulletin::topic("+", "+")]].concat()),
         Role::Gateway => (
-            [data, vec![control::request("+", "+")]].concat(),
+            [
+                data,
+                vec![
+                    control::request("+", "+"),
+                    bulletin::topic(name, "+"),
+                    control::inbox("+", "+", &format!("+/{id}/#")),
+                ],
+            ]
+            .concat(),
             vec![control::everything_for(name), control::POLICY.into()],
         ),
         Role::Client | Role::Newcomer => (data, Vec::new()),
@@ -41,6 +49,16 @@ pub fn reading(sequence: u32, text: &str) -> Vec<u8> {
 }
 
 pub fn envelope(gateway: MemberId, origin: Origin, flags: Flags, text: &[u8]) -> Vec<u8> {
+    timed_envelope(gateway, origin, flags, text, (0, 0))
+}
+
+pub fn timed_envelope(
+    gateway: MemberId,
+    origin: Origin,
+    flags: Flags,
+    text: &[u8],
+    (device_time, gateway_time): (u64, u64),
+) -> Vec<u8> {
     let header = ChannelHeader {
         suite: Suite::default(),
         flags,
@@ -49,8 +67,8 @@ pub fn envelope(gateway: MemberId, origin: Origin, flags: Flags, text: &[u8]) ->
         salt: origin.stream,
         counter: origin.sequence,
         origin,
-        device_time: 0,
-        gateway_time: 0,
+        device_time,
+        gateway_time,
     };
     let hidden: Vec<u8> = text.iter().map(|byte| !byte).collect();
     [&header.to_bytes()[..], &hidden, &[0; 16 + 64], &[0, 1]].concat()

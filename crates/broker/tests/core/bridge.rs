@@ -1,75 +1,14 @@
-//! A ward and a cloud, joined by a link that the test can cut.
+//! The bridge to a parent node.
 
-use std::mem;
-
-use sealmq_broker::{AlarmKind, ConnId, Retention, Settings, Transport};
+use sealmq_broker::{AlarmKind, Retention, Settings, Transport};
 use sealmq_mqtt::*;
 use sealmq_wire::control;
 use sealmq_wire::envelope::{Flags, Origin};
 use sealmq_wire::link::Output;
 
+use crate::pair::Pair;
 use crate::rig::*;
 use crate::site::*;
-
-struct Pair {
-    ward: Rig,
-    cloud: Rig,
-    /// The two ends of the link.
-    ends: Option<(ConnId, ConnId)>,
-}
-
-impl Pair {
-    fn new() -> Self {
-        Self::with(sealed_settings())
-    }
-
-    fn with(ward: Settings) -> Self {
-        let cloud = Rig::node("cloud", sealed_settings(), false);
-        Self { ward: Rig::node("ward", ward, true), cloud, ends: None }
-    }
-
-    /// Answers the ward's next dial, and carries the login.
-    fn link(&mut self) {
-        self.ward.wait_ms(2000);
-        assert_eq!(mem::take(&mut self.ward.dials), 1);
-        let far = self.cloud.accept(Transport::Tls, V5).id;
-        self.cloud.core.identify(far, b"ward");
-        self.ends = Some((self.ward.core.uplink_connected(self.ward.now), far));
-        self.ward.settle();
-        self.carry_up(usize::MAX);
-        self.carry_down();
-    }
-
-    fn cut(&mut self) {
-        let (near, far) = self.ends.take().unwrap();
-        self.ward.core.closed(self.ward.now, near, "cut");
-        self.cloud.core.closed(self.cloud.now, far, "cut");
-    }
-
-    /// Carries at most `limit` bytes, and loses the rest.
-    fn carry_up(&mut self, limit: usize) -> usize {
-        let (near, far) = self.ends.unwrap();
-        let bytes = self.ward.take_bytes(near);
-        self.cloud.send_bytes(far, &bytes[..bytes.len().min(limit)]);
-        bytes.len()
-    }
-
-    fn carry_down(&mut self) -> usize {
-        let (near, far) = self.ends.unwrap();
-        let bytes = self.cloud.take_bytes(far);
-        self.ward.send_bytes(near, &bytes);
-        bytes.len()
-    }
-
-    fn flow(&mut self) {
-        loop {
-            self.ward.wait_ms(5);
-            if self.carry_up(usize::MAX) + self.carry_down() == 0 {
-                return;
-            }
-        }
-    }
-}
 
 #[test]
 fn l1_readings_wait_out_an_outage_and_a_power_cut() {
@@ -319,4 +258,57 @@ fn a_resent_clear_does_not_erase_the_values_that_followed_it() {
     }
     let nurse = pair.cloud.nurse();
     assert_eq!(pair.cloud.drain_opened(nurse), ["second"]);
+}
+
+#[test]
+fn l3_a_retained_reading_is_recorded_once_however_the_link_flaps() {
+    let mut pair = Pair::new();
+    let (nurse, bed) = (pair.cloud.nurse(), pair.ward.login("bed"));
+    pair.ward.send_sample(bed, Sample::at(0).with(Flags::RETAIN));
+    for _ in 0..5 {
+        pair.link();
+        pair.carry_up(usize::MAX);
+        pair.cut();
+    }
+    pair.link();
+    pair.flow();
+    assert_eq!(pair.cloud.drain_opened(nurse), ["0"]);
+    assert_eq!(pair.cloud.status().counters.stored, 1);
+    assert_eq!((pair.ward.alarms(), pair.cloud.alarms()), (vec![], vec![]));
+    assert_eq!(pair.cloud.sightings(), []);
+}
+
+#[test]
+fn l9_two_nodes_that_point_at_each_other_fall_silent() {
+    let cloud = Rig::node("cloud", sealed_settings(), true);
+    let mut pair = Pair { cloud, ..Pair::new() };
+    pair.ward.change_access(|it| {
+        it.principals.push(principal("cloud", WARD, sealmq_wire::access::Role::Gateway))
+    });
+    pair.link();
+    let back = pair.ward.accept(Transport::Tls, V5).id;
+    pair.ward.core.identify(back, b"cloud");
+    let out = pair.cloud.core.uplink_connected(pair.cloud.now);
+    let rounds_until_silent = |pair: &mut Pair| {
+        (0..100).find(|_| {
+            pair.cloud.settle();
+            let (up, down) = (pair.cloud.take_bytes(out), pair.ward.take_bytes(back));
+            pair.ward.send_bytes(back, &up);
+            pair.cloud.send_bytes(out, &down);
+            up.len() + down.len() + pair.carry_up(usize::MAX) + pair.carry_down() == 0
+        })
+    };
+    assert!(rounds_until_silent(&mut pair).is_some());
+
+    let (near, far, pump) = (pair.ward.nurse(), pair.cloud.nurse(), pair.ward.login("pump"));
+    pair.ward.publish(pump, retained("ward/p", b"value", Q1));
+    pair.ward.publish(pump, retained("ward/p", b"", Q1));
+    pair.ward.vault_says(Output::Publish {
+        topic: "_sealmq/nowhere/vault/ward",
+        payload: b"x",
+        retain: false,
+        expiry: 0,
+    });
+    assert!(rounds_until_silent(&mut pair).is_some());
+    assert_eq!((pair.ward.drain(near).len(), pair.cloud.drain(far).len()), (2, 2));
 }

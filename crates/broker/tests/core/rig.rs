@@ -21,11 +21,16 @@ pub struct Rig {
     pub now: Duration,
     /// The wall clock, in seconds.
     pub wall: u64,
+    /// What it said when the core opened.
+    began: u64,
     pub hold_syncs: bool,
     pub stalled: BTreeSet<ConnId>,
     pub vault: Option<Vault>,
     pub dials: usize,
+    pub last_dial: Option<Dial>,
     pub paused: BTreeSet<ConnId>,
+    /// Where the next client comes from.
+    pub address: Ipv4Addr,
     job: Option<SyncJob>,
     stuck: Vec<(ConnId, Outbox)>,
     output: BTreeMap<ConnId, Vec<u8>>,
@@ -85,11 +90,14 @@ impl Rig {
             settings,
             now: Duration::ZERO,
             wall,
+            began: wall,
             hold_syncs: false,
             stalled: BTreeSet::new(),
             vault: None,
             dials: 0,
+            last_dial: None,
             paused: BTreeSet::new(),
+            address: Ipv4Addr::LOCALHOST,
             job: None,
             stuck: Vec::new(),
             output: BTreeMap::new(),
@@ -128,8 +136,10 @@ impl Rig {
                 self.output.entry(id).or_default().extend(outbox.to_vec());
                 self.core.sent(id, outbox);
             }
+            let time = self.time();
             if let Some(vault) = self.vault.as_mut().filter(|vault| !vault.asleep) {
-                let answer = vault.answer(&self.output.remove(&vault.conn).unwrap_or_default());
+                let answer =
+                    vault.answer(&self.output.remove(&vault.conn).unwrap_or_default(), time);
                 self.core.receive(self.now, vault.conn, &answer);
             }
             match self.core.poll(self.now) {
@@ -138,7 +148,9 @@ impl Rig {
                 Some(Action::Close(id)) => assert!(self.closed.insert(id)),
                 Some(Action::Resume(id)) => assert!(self.paused.remove(&id)),
                 Some(Action::Sync(job)) => assert!(self.job.replace(job).is_none()),
-                Some(Action::Dial(_)) => self.dials += 1,
+                Some(Action::Dial(dial)) => {
+                    (self.dials, self.last_dial) = (self.dials + 1, Some(*dial))
+                }
                 Some(Action::Site(_)) => {}
                 Some(Action::Fatal(error)) => panic!("{error}"),
             }
@@ -158,6 +170,11 @@ impl Rig {
         self.wall += millis / 1000;
     }
 
+    /// The wall clock, in microseconds.
+    pub fn time(&self) -> u64 {
+        self.began * 1_000_000 + self.now.as_micros() as u64
+    }
+
     pub fn status(&mut self) -> Status {
         self.core.status(self.now)
     }
@@ -171,7 +188,7 @@ impl Rig {
     }
 
     pub fn accept(&mut self, transport: Transport, version: Version) -> Client {
-        let id = self.core.accept(self.now, transport, Ipv4Addr::LOCALHOST.into()).unwrap();
+        let id = self.core.accept(self.now, transport, self.address.into()).unwrap();
         Client { id, version }
     }
 
@@ -197,6 +214,11 @@ impl Rig {
         let bytes = self.output.get_mut(&client.id)?;
         let size = Frame::parse(bytes, usize::MAX).unwrap()?.size;
         Some(Got(bytes.drain(..size).collect(), client.version))
+    }
+
+    /// The same, if it starts with this byte.
+    pub fn next_if(&mut self, client: Client, first: u8) -> Option<Got> {
+        (self.output.get(&client.id)?.first() == Some(&first)).then(|| self.next(client))?
     }
 
     pub fn take(&mut self, client: Client) -> Vec<Got> {

@@ -7,8 +7,11 @@ use sealmq_broker::{ConnId, Settings, Transport};
 use sealmq_mqtt::{Connect, Packet, Property, Reason, Version};
 use sealmq_store::SimDisk;
 use sealmq_wire::access::{Access, Principal, Role, Site, TlsKey, Uplink};
-use sealmq_wire::control;
-use sealmq_wire::link::Output;
+use sealmq_wire::envelope::{ChannelEnvelope, DeviceHeader, Flags, Origin};
+use sealmq_wire::hello::Hello;
+use sealmq_wire::link::{Output, Verdict};
+use sealmq_wire::report::{self, Report, Sighting};
+use sealmq_wire::{Micros, Suite, bulletin, control, versioned};
 
 pub use self::common::*;
 use crate::rig::*;
@@ -20,14 +23,106 @@ pub struct Vault {
     pub asleep: bool,
     /// The topic of each item that it has answered.
     pub topics: Vec<String>,
+    pub reports: Vec<Report>,
+    /// Whether it reseals samples for each reader.
+    pub private: bool,
 }
 
 impl Vault {
-    pub fn answer(&mut self, bytes: &[u8]) -> Vec<u8> {
+    pub fn answer(&mut self, bytes: &[u8], time: Micros) -> Vec<u8> {
         let items = take_items(&mut bytes.to_vec());
-        self.topics.extend(items.iter().map(|(topic, _)| topic.clone()));
-        items.iter().flat_map(|(topic, payload)| answer_item(topic, payload)).collect()
+        items.iter().flat_map(|(topic, payload)| self.answer_one(topic, payload, time)).collect()
     }
+
+    /// Beyond the common stand-in: it keeps reports, obeys any order that it is asked, answers
+    /// `reply TOPIC` on that topic, and reseals a [`Sample`] with its flags and times.
+    fn answer_one(&mut self, topic: &str, payload: &[u8], time: Micros) -> Vec<u8> {
+        let handled = Output::Verdict(Verdict::Handled);
+        if topic == report::TOPIC {
+            self.reports.push(versioned::decode(payload).unwrap());
+            return frame(&[handled]);
+        }
+        self.topics.push(topic.into());
+        if bulletin::split(topic).is_some() {
+            frame(&[handled])
+        } else if let Ok(order) = versioned::decode(payload) {
+            frame(&[Output::Resend(order), handled])
+        } else if let Some(topic) = payload.strip_prefix(b"reply ") {
+            frame(&[
+                Output::Reply { topic: str::from_utf8(topic).unwrap(), payload: b"answer" },
+                handled,
+            ])
+        } else if let Ok(header) = DeviceHeader::parse(payload) {
+            let text = &payload[DeviceHeader::LEN..payload.len() - 16];
+            let flags = header.flags.with(Flags::PRIVATE, self.private);
+            let seal = |text| timed_envelope(WARD, header.origin, flags, text, (header.time, time));
+            let sealed = seal(if self.private { b"the vault's record" } else { text });
+            let readers = ["doctor", "nurse"].into_iter().filter(|_| self.private);
+            let copies = readers.flat_map(|reader| {
+                let topic = &control::inbox("ward", reader, &format!("data/{WARD}/{topic}"));
+                let payload = &seal(if reader == "nurse" { text } else { b"another's copy" });
+                frame(&[Output::Publish {
+                    topic,
+                    payload,
+                    retain: flags.has(Flags::RETAIN),
+                    expiry: 0,
+                }])
+            });
+            let receipt =
+                Output::Receipt { topic: "_sealmq/ward/to/bed/receipt", payload: b"receipt" };
+            copies.chain(frame(&[Output::Verdict(Verdict::Sealed(&sealed)), receipt])).collect()
+        } else {
+            answer_item(topic, payload)
+        }
+    }
+}
+
+/// One of the bed's readings, with a real header.
+#[derive(Clone, Copy, Default)]
+pub struct Sample {
+    pub stream: u8,
+    pub sequence: u32,
+    pub flags: Flags,
+    pub time: Micros,
+    /// The spaces after its text, which is its sequence number.
+    pub padding: usize,
+}
+
+impl Sample {
+    pub fn at(sequence: u32) -> Self {
+        Self { sequence, ..Self::default() }
+    }
+
+    pub fn with(self, flag: Flags) -> Self {
+        Self { flags: self.flags.with(flag, true), ..self }
+    }
+
+    pub fn taken(self, time: Micros) -> Self {
+        Self { time, ..self.with(Flags::TRUSTED_TIME) }
+    }
+
+    pub fn bytes(self) -> Vec<u8> {
+        let Self { stream, sequence, flags, time, padding } = self;
+        let origin = Origin { device: 1, stream: [stream; 12], sequence };
+        let header = DeviceHeader { suite: Suite::default(), flags, epoch: 1, origin, time };
+        [&header.to_bytes()[..], sequence.to_string().as_bytes(), &vec![b' '; padding], &[0; 16]]
+            .concat()
+    }
+}
+
+pub fn hello(nonce: u8) -> Vec<u8> {
+    Hello { device: 1, epoch: 1, nonce: [nonce; 16] }.to_bytes().to_vec()
+}
+
+/// The sequence numbers of the readings among these messages.
+pub fn sequences(messages: &[Got]) -> Vec<u32> {
+    let envelopes =
+        messages.iter().filter_map(|got| ChannelEnvelope::parse(got.publish().payload).ok());
+    envelopes.map(|envelope| envelope.header.origin.sequence).collect()
+}
+
+pub fn topics(messages: &[Got]) -> Vec<&str> {
+    messages.iter().map(|got| got.publish().topic).collect()
 }
 
 pub fn sealed_settings() -> Settings {
@@ -68,7 +163,14 @@ impl Rig {
         let mut rig = Self::new(settings, Some(SimDisk::default()));
         let access = Access { site: Some(site), replace: true, principals };
         let conn = rig.core.attach_vault(rig.now);
-        rig.attach(Vault { conn, access, asleep: false, topics: Vec::new() });
+        rig.attach(Vault {
+            conn,
+            access,
+            asleep: false,
+            topics: Vec::new(),
+            reports: Vec::new(),
+            private: false,
+        });
         rig
     }
 
@@ -135,6 +237,19 @@ impl Rig {
             let payload = reading(sequence, &sequence.to_string());
             assert_eq!(self.publish(bed, message("ward/ecg", &payload, Q1)), Some(Reason::SUCCESS));
         }
+    }
+
+    pub fn send_sample(&mut self, bed: Client, sample: Sample) {
+        assert_eq!(
+            self.publish(bed, message("ward/ecg", &sample.bytes(), Q1)),
+            Some(Reason::SUCCESS)
+        );
+    }
+
+    /// What has been reported since the last call, and is in the next second.
+    pub fn sightings(&mut self) -> Vec<Sighting> {
+        self.wait_ms(1000);
+        self.vault().reports.drain(..).flat_map(|report| report.sightings).collect()
     }
 
     pub fn drain_opened(&mut self, reader: Client) -> Vec<String> {

@@ -1,4 +1,4 @@
-//! The thread that connects to the parent node, since name lookups block.
+//! The threads that connect to other brokers, one for each link, since name lookups block.
 
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
@@ -15,26 +15,26 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) fn run(hub: &Hub, dials: &Receiver<Option<Box<Dial>>>) {
     while let Ok(Some(dial)) = dials.recv() {
-        let link = connect(&dial);
+        let (side, link) = (dial.side, connect(&dial));
         if hub.is_ending() {
             return;
         }
         match link {
             // If this fails, the core has been told that the connection closed.
             Ok(link) => {
-                drop(hub.adopt(Io::uplink(link), |core, now| Some(core.uplink_connected(now))))
+                drop(hub.adopt(Io::dialled(link), |core, now| Some(core.link_connected(now, side))))
             }
-            Err(error) => hub.state.lock().core.uplink_failed(hub.now(), &error.to_string()),
+            Err(error) => hub.state.lock().core.link_failed(hub.now(), side, &error.to_string()),
         }
         Turn::default().flush(hub, false);
     }
 }
 
-fn connect(Dial { uplink, key }: &Dial) -> io::Result<Link> {
-    let config = tls::client_config(&uplink.cas, &[&uplink.certificate], &key.0)
-        .map_err(io::Error::other)?;
+fn connect(Dial { broker, tls, .. }: &Dial) -> io::Result<Link> {
+    let config = tls.then(|| tls::client_config(&broker.cas, &broker.chain, &broker.key));
+    let config = config.transpose().map_err(io::Error::other)?;
     let mut result = Err(io::Error::other("its name has no address"));
-    for address in (uplink.host.as_str(), uplink.port).to_socket_addrs()? {
+    for address in (broker.host.as_str(), broker.port).to_socket_addrs()? {
         result = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
         if result.is_ok() {
             break;
@@ -42,5 +42,9 @@ fn connect(Dial { uplink, key }: &Dial) -> io::Result<Link> {
     }
     let stream = result?;
     stream.set_nonblocking(true)?;
-    Link::client(mio::net::TcpStream::from_std(stream), config, &uplink.host)
+    let stream = mio::net::TcpStream::from_std(stream);
+    match config {
+        Some(config) => Link::client(stream, config, &broker.host),
+        None => Link::plain(stream),
+    }
 }
