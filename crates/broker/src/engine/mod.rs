@@ -30,6 +30,7 @@ mod stalls;
 mod stock;
 mod subscribe;
 mod timers;
+mod token;
 mod vault;
 mod watch;
 mod wills;

@@ -37,6 +37,7 @@ impl Core {
             None if connect.version == Version::V5 && connect.username == Some(login::LANE) => {
                 self.attach_lane(id, connect.password.unwrap_or_default())
             }
+            None if connect.password.is_some() => self.ask_about_token(id, connect, body),
             None => {
                 self.sight_guess(id, connect.username);
                 Err(refused("the plain listener is only for devices and lanes; use TLS".into()))
@@ -180,6 +181,6 @@ impl Core {
     }
 }
 
-fn refused(detail: String) -> Fault {
+pub(super) fn refused(detail: String) -> Fault {
     Fault::new(Reason::NOT_AUTHORIZED, "login", detail)
 }

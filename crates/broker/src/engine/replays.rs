@@ -74,8 +74,12 @@ impl Core {
     /// Looks at a request from a device that is connected here.
     pub(super) fn note_greeting(&mut self, id: ConnId, request: &[u8]) {
         if self.conns[id].visit == 0 && request.first() == Some(&Hello::FORMAT) {
-            self.conns[id].visit = self.visits.next();
+            self.begin_visit(id);
         }
+    }
+
+    pub(super) fn begin_visit(&mut self, id: ConnId) {
+        self.conns[id].visit = self.visits.next();
     }
 
     /// Looks at a request from a stock broker.

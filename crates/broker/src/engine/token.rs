@@ -4,6 +4,7 @@ use std::mem;
 
 use sealmq_mqtt::{Connect, Reason};
 use sealmq_wire::access::Role;
+use sealmq_wire::bulletin::Threat;
 use sealmq_wire::link::Verdict;
 use sealmq_wire::login_token::LoginToken;
 use sealmq_wire::{MemberId, Refusal, control};
@@ -26,10 +27,14 @@ impl Core {
         body: &[u8],
     ) -> Result<(), Fault> {
         let bytes = hex::decode(connect.password.unwrap_or_default()).unwrap_or_default();
-        let (token, _) = LoginToken::parse(&bytes).map_err(|_| {
-            refused("its password is no login token; other clients must use TLS".into())
-        })?;
+        let Ok((token, _)) = LoginToken::parse(&bytes) else {
+            self.sight_guess(id, connect.username);
+            return Err(refused(
+                "its password is no login token; other clients must use TLS".into(),
+            ));
+        };
         if connect.username != Some(connect.client_id) {
+            self.sight_guess(id, connect.username);
             return Err(refused("with a token, user name and client id must be the same".into()));
         }
         if self.vault.conn.is_none() || self.vault.is_behind() {
@@ -70,13 +75,19 @@ impl Core {
         let principal = self.directory.by_name(connect.client_id);
         match (verdict, principal.filter(|it| (it.id, it.role) == (device, Role::Device))) {
             (Verdict::Handled, Some(principal)) => {
-                self.conns[id].principal = Some(principal.clone())
+                self.conns[id].principal = Some(principal.clone());
+                // Firmware need not say hello, and its token is as fresh as one.
+                self.begin_visit(id);
             }
             (Verdict::Refused(Refusal::Stale), Some(_)) => {
+                self.sight(Threat::Replay, Some(device), self.conns[id].peer);
                 let causes = "it is a replay, or the device did not store its state at its start";
                 return Err(refused(format!("its token for {name} is spent; {causes}")));
             }
-            _ => return Err(refused(format!("it did not prove to be {name}"))),
+            _ => {
+                self.sight_guess(id, Some(connect.client_id));
+                return Err(refused(format!("it did not prove to be {name}")));
+            }
         }
         self.log_in(id, &connect)
     }

@@ -73,6 +73,8 @@ pub(super) enum Purpose {
     Bulletin,
     /// It is this broker's report.
     Report,
+    /// It is the token with which this connection claims to be this device.
+    Login(ConnId, MemberId),
     /// Its envelope is to be kept with this session's will, if that is still the one on this stream.
     Will(Slot, StreamId),
     /// It is the will on this stream, which has fired.
@@ -332,6 +334,10 @@ impl Core {
             (Verdict::Refused(Refusal::Stale), Purpose::Request(Source::Stock(_))) => Ok(()),
             (Verdict::Sealed(envelope), &Purpose::Will(slot, stream)) => {
                 self.keep_sealed_will(slot, stream, envelope);
+                Ok(())
+            }
+            (_, &Purpose::Login(id, device)) => {
+                self.on_token_verdict(id, device, verdict);
                 Ok(())
             }
             (Verdict::Refused(refusal), _) => Err(refusal),

@@ -5,6 +5,7 @@ use sealmq_mqtt::*;
 use sealmq_wire::envelope::ChannelEnvelope;
 use sealmq_wire::link::Output;
 use sealmq_wire::login;
+use sealmq_wire::login_token::LoginToken;
 
 use crate::rig::*;
 use crate::site::*;
@@ -27,6 +28,32 @@ fn a_device_logs_in_by_signing_a_fresh_challenge() {
     assert_eq!(prove(&mut rig, bed, &key, &challenge_in(&challenge)), Reason::SUCCESS);
     rig.change_principal("bed", |bed| bed.login_key = None);
     assert_eq!(rig.farewell(bed), Some(Reason::NOT_AUTHORIZED));
+}
+
+#[test]
+fn a_token_waits_for_the_vault_with_whatever_follows_it() {
+    let mut rig = Rig::ward();
+    let id = rig.vault().access.principals.iter().find(|it| it.name == "bed").unwrap().id;
+    let dial = |rig: &mut Rig, name, device| {
+        let token = LoginToken { device, epoch: 1, count: 1 };
+        let password = hex::encode([&token.to_bytes()[..], &[0; 16]].concat());
+        let (username, password) = (Some(name), Some(password.as_bytes()));
+        rig.dial(Connect { username, password, ..Connect::new(Version::V311, name) })
+    };
+    rig.vault().asleep = true;
+    let (gone, bed) = (dial(&mut rig, "bed", id), dial(&mut rig, "bed", id));
+    rig.vanish(gone);
+    rig.send(bed, Packet::PingReq);
+    assert!(rig.next(bed).is_none());
+    rig.vault().asleep = false;
+    rig.settle();
+    assert_eq!(rig.next(bed).unwrap().reason(), Reason::SUCCESS);
+    assert!(matches!(rig.next(bed).unwrap().packet(), Packet::PingResp));
+
+    for (name, device) in [("bed", id + 1), ("nurse", id)] {
+        let impostor = dial(&mut rig, name, device);
+        assert_eq!(rig.farewell(impostor), Some(Reason::NOT_AUTHORIZED));
+    }
 }
 
 #[test]
