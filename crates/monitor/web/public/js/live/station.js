@@ -48,6 +48,11 @@ export class Station {
     );
   }
 
+  /** Whether the monitor is heard, even if it gets no readings itself. */
+  get connected() {
+    return this.started && this.outage?.problem !== null;
+  }
+
   /** The server's time. */
   now() {
     return this.#link?.now() ?? Date.now();
@@ -98,8 +103,8 @@ export class Station {
   #receive(events) {
     /** @type {Change} */
     const change = { all: false, alarms: false, beds: new Set() };
-    for (const event of events) this.#apply(event, change);
     this.#lastHeard = this.now();
+    for (const event of events) this.#apply(event, change);
     if (change.alarms) this.#sortAlarms();
     if (change.all || change.alarms || change.beds.size) this.#tell(change);
   }
@@ -134,7 +139,7 @@ export class Station {
       case "wave": {
         const traces = this.#traces.get(event.bed);
         if (traces?.get(event.signal)?.rate !== event.rate) traces?.set(event.signal, new Trace(event.rate));
-        traces?.get(event.signal)?.add(event, this.now());
+        traces?.get(event.signal)?.add(event, this.#lastHeard);
         break;
       }
       case "tick":

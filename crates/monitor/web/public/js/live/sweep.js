@@ -71,7 +71,7 @@ export class Sweep {
       const late = trace.latest < this.#drawn * this.#columnMs;
       if (this.#fit(trace) || late) this.#blank = true;
     }
-    const bar = Math.ceil(width / 45);
+    const bar = Math.ceil(this.#lineWidth * 7);
     if (this.#blank) this.#wipe(true);
     else if (until === this.#drawn) return;
     else this.#split(this.#drawn + bar, until + bar, (from, to) => this.#clear(from, to));
@@ -150,7 +150,7 @@ export class Sweep {
     // No signal must not look like a flat one: grey dots where nothing came, dashes for a sensor that is off.
     const dot = Math.ceil(this.#lineWidth);
     context.fillStyle = "#8b9bab";
-    for (let column = from; column < to; column++) {
+    for (let column = Math.max(from, Math.ceil(trace.since / this.#columnMs)); column < to; column++) {
       const value = trace.at(Math.round(column * perColumn));
       const marked = value === ABSENT ? column % (5 * dot) < dot : Number.isNaN(value) && column % (10 * dot) < 6 * dot;
       if (marked) context.fillRect(column - origin, height >> 1, 1, dot);

@@ -8,8 +8,10 @@ const MOST_SAMPLES = 1 << 17;
 /** A piece this near to the end of the last one continues it. */
 const JITTER_MS = 40;
 /** Pieces hold up to a second, and are sent at their end. */
-const LEAST_LAG_MS = 1200;
-const SPARE_MS = 150;
+const LEAST_LAG_MS = 1250;
+const SPARE_MS = 100;
+/** The lag moves in steps, so that most beds have the same one. */
+const LAG_STEP_MS = 250;
 /** How many arrivals the lag remembers. */
 const ARRIVALS = 20;
 
@@ -20,6 +22,8 @@ export class Trace {
   pieces = 0;
   /** The time of the latest piece's first sample. */
   latest = 0;
+  /** The time of the first sample. Before it, nobody was watching. */
+  since = Infinity;
 
   #end = 0;
   #arrived = 0;
@@ -49,12 +53,14 @@ export class Trace {
     });
     this.pieces++;
     this.latest = time;
+    this.since = Math.min(this.since, time);
 
     // Of pieces that come together, as the first eight seconds do, only the last shows the delay.
     if (now - this.#arrived < JITTER_MS) this.#ages.pop();
     this.#arrived = now;
     this.#ages = [...this.#ages.slice(1 - ARRIVALS), now - time];
-    this.lag = Math.max(LEAST_LAG_MS, Math.max(...this.#ages) + SPARE_MS);
+    const needed = Math.max(...this.#ages) + SPARE_MS;
+    this.lag = Math.max(LEAST_LAG_MS, Math.ceil(needed / LAG_STEP_MS) * LAG_STEP_MS);
   }
 
   /** @param {number} time */

@@ -13,9 +13,9 @@ export function alarmsPage(context) {
   const [list, none] = [alarmList(session, { named: true }), nothing()];
   station.listen(signal, ({ alarms }) => {
     if (!alarms) return;
-    const current = station.outage && !station.outage.problem ? null : station.alarms;
+    const current = station.connected ? station.alarms : null;
     list.show(current ?? []);
-    setText(none, current && station.started ? "No alarms." : "Alarms are unknown without a connection.");
+    setText(none, current ? "No alarms." : "Alarms are unknown without a connection.");
     none.hidden = Boolean(current?.length);
   });
   const current = h("section", { class: "current", "aria-label": "Current alarms", tabindex: -1 }, list.element, none);

@@ -9,7 +9,7 @@ import { nothing } from "../lib/page.js";
 /** A tile's sizes, in rem. Below the least, the view scrolls. */
 const LEAST = { width: 19, height: 6.6 };
 const MOST_HEIGHT = 26;
-const BEST_SHAPE = 2.3;
+const BEST_SHAPE = 2.7;
 
 /** @param {Context} context */
 export function wardPage(context) {

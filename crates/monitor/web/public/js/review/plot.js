@@ -41,8 +41,8 @@ export function plotLane(lane, span) {
 
   const lines = lane.series.flat();
   const band = lines.map((line) => `M${path(line, 3)} ${path(line.toReversed(), 1)}z`).join("");
-  // The stroke of no length shows a lone point as a dot.
-  const middle = lane.envelope ? "" : lines.map((line) => `M${path(line, 2)}h0`).join("");
+  const middle = lane.envelope ? "" : lines.map((line) => `M${path(line, 2)}`).join("");
+  const dots = lines.flatMap((line) => (line.length === 1 ? [`M${path(line, 2)}h0`] : []));
   const grid = ticks(span).map((time) => `M${Math.round(share(time, span) * WIDTH)} 0V${HEIGHT}`);
   const extent = points.length ? `${least.toFixed(lane.digits)} to ${greatest.toFixed(lane.digits)} ${lane.unit}` : "";
   const reading = h("b", { class: "reading" });
@@ -59,7 +59,8 @@ export function plotLane(lane, span) {
         { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
         svg("path", { class: "grid", d: grid.join("") }),
         svg("path", { class: lane.envelope ? "envelope" : "band", d: band }),
-        svg("path", { class: "line", d: middle }),
+        svg("path", { d: middle }),
+        svg("path", { class: "dots", d: dots.join("") }),
       ),
     ),
   );
@@ -91,8 +92,10 @@ export function stretch(part, span, attributes, label) {
 
 /** @param {Span} span */
 export function axis(span) {
-  return ticks(span).map((time, _, all) => {
-    const step = all[1] - all[0];
+  const all = ticks(span);
+  const step = all[1] - all[0];
+  const clearOfEdges = all.filter((time) => Math.abs(share(time, span) - 0.5) < 0.46);
+  return clearOfEdges.map((time) => {
     const midnight = step >= MINUTE && clock(time) === "00:00:00";
     const text =
       step < SECOND

@@ -38,10 +38,10 @@ export function alarmBar(station, session, signal) {
   let shown = null;
 
   const update = () => {
-    const alarms = station.outage ? [] : station.alarms;
-    const room = Math.min(3, Math.max(1, Math.floor(innerWidth / ALARM_WIDTH)));
+    const alarms = station.connected ? station.alarms : [];
+    const room = station.outage ? 0 : Math.min(3, Math.max(1, Math.floor(innerWidth / ALARM_WIDTH)));
     list.show(alarms.slice(0, room));
-    setText(more, `${alarms.length - room} more`);
+    setText(more, room ? `${alarms.length - room} more` : `Alarms: ${alarms.length}`);
     more.hidden = alarms.length <= room;
     setText(calm, station.started ? "No alarms" : "Connecting…");
     calm.hidden = alarms.length > 0 || station.outage !== null;
@@ -72,7 +72,7 @@ function outageText({ since, problem }) {
   return [
     icon("warning"),
     h("b", {}, title),
-    h("span", {}, `Nothing is monitored here since ${clock(since)}. ${cause}`),
+    h("span", {}, `Nothing has been monitored here since ${clock(since)}. ${cause}`),
   ];
 }
 
