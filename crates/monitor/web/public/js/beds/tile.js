@@ -47,7 +47,11 @@ export class Tile {
   update(bed) {
     this.bed = bed;
     const alarms = this.station.outage ? [] : this.station.alarmsOf(bed.id);
-    setData(this.element, { state: stateOf(this.station, bed), alarm: alarms[0]?.priority });
+    setData(this.element, {
+      state: stateOf(this.station, bed),
+      alarm: alarms[0]?.priority,
+      sight: this.lanes ? "in" : "out",
+    });
     setText(this.#name, this.manyWards() ? bed.id : bed.name);
     setText(this.#patient, bed.patient?.name ?? "");
     setText(this.#more, alarms.length > 1 ? `+${alarms.length - 1}` : "");
