@@ -14,6 +14,7 @@ use sealmq_wire::envelope::{AttestedHeader, ChannelEnvelope, DeviceHeader};
 use sealmq_wire::heartbeat::Heartbeat;
 use sealmq_wire::hello::{Hello, HelloReply};
 use sealmq_wire::link::Output;
+use sealmq_wire::login_token::LoginToken;
 use sealmq_wire::receipt::Receipt;
 
 static TARGET: LazyLock<fn(&[u8])> =
@@ -52,6 +53,7 @@ fn envelope(bytes: &[u8]) {
     DeviceHeader::parse(bytes).iter().for_each(|header| starts(&header.to_bytes()));
     AttestedHeader::parse(bytes).iter().for_each(|(header, _)| starts(&header.to_bytes()));
     Receipt::parse(bytes).iter().for_each(|(receipt, _)| starts(&receipt.to_bytes()));
+    LoginToken::parse(bytes).iter().for_each(|(token, _)| starts(&token.to_bytes()));
     Hello::parse(bytes).iter().for_each(|hello| starts(&hello.to_bytes()));
     Heartbeat::parse(bytes).iter().for_each(|beat| starts(&beat.to_bytes()));
     HelloReply::parse(bytes).iter().for_each(|(reply, _)| starts(&reply.to_bytes()));
