@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use sealmq_lab::{brokers, fleet, pipeline, suites};
+use sealmq_lab::{brokers, fleet, pipeline, python, suites};
 use serde::Serialize;
 
 use crate::shared;
@@ -36,6 +36,8 @@ enum Name {
     Fanout,
     /// Sealing with each suite and with `auto`, from 2 B to 1 MB
     Suites,
+    /// The Python package, beside `cryptography` and the paper's pipeline
+    Python,
     /// Enrolling and revoking 500 beds, and a node with 100,000 devices
     Fleet,
 }
@@ -53,6 +55,7 @@ impl Bench {
             _ if !self.only.is_empty() => bail!("--only is for `bench broker` and `bench fanout`"),
             Name::Pipeline => self.print(&pipeline::run(&program, self.seconds)?),
             Name::Suites => self.print(&suites::run(self.seconds)),
+            Name::Python => self.print(&python::run(&program, self.seconds)?),
             Name::Fleet => self.print(&fleet::run(&program)?),
         }
     }

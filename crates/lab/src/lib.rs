@@ -8,5 +8,6 @@ pub mod fleet;
 pub mod measure;
 pub mod pipeline;
 pub mod proxy;
+pub mod python;
 pub mod rig;
 pub mod suites;

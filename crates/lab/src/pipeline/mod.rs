@@ -75,6 +75,11 @@ pub fn run(program: &Path, time: Duration) -> Result<Report> {
     Ok(Report { hardware: measure::hardware(), rows, paper_absent })
 }
 
+/// One run of the paper's pipeline at its peak rate: messages a second, and CPU µs a message.
+pub(crate) fn paper_peak(bytes: usize, time: Duration) -> Result<(f64, f64)> {
+    paper::run(bytes, time).map(|row| (row.messages_per_second, row.cpu_us_per_message))
+}
+
 fn median(runs: &[Row]) -> Row {
     let of = |figure: &dyn Fn(&Row) -> f64| {
         percentile(&mut runs.iter().map(figure).collect::<Vec<_>>(), 0.5)
