@@ -37,7 +37,7 @@ pub enum Error {
     )]
     NotAccepted(String),
     #[error(
-        "cannot reach the node at {address}: {cause}\nhint: check that `sealmq up` is running there"
+        "cannot reach the node at {address}: {cause}\nhint: check that `sealmq up` is running there or, if that is a stock broker, that the node is attached to it and its ACL has this identity"
     )]
     Unreachable { address: String, cause: String },
     #[error(

@@ -246,6 +246,8 @@ impl ReaderSession {
         let decoded = versioned::decode(bytes).map_err(Refusal::from);
         let view = match decoded.and_then(|view| self.opener.take_view(&view).map(|()| view)) {
             Ok(view) => view,
+            // There, the retained view is older than one that was asked for.
+            Err(Refusal::Stale) if self.via.stock.is_some() => return Ok(Ok(())),
             Err(refusal) => return Ok(Err(refusal)),
         };
         let version = self.opener.view_version;
