@@ -22,7 +22,7 @@ def firmware(name: str, library: str, include: str | Path = ".") -> str:
     run(
         *["arm-none-eabi-gcc", *CORTEX_M4, *WARNINGS, "-Os", "-ffreestanding", "-nostdlib"],
         *[f"-I{ROOT}/bindings/c/include", f"-I{include}", f"-T{TESTS}/board.ld"],
-        *[*(TESTS / source for source in sources), f"{library}.a"],
+        *[*(TESTS / source for source in sources), f"{library}/prefix/lib/libsealmq.a"],
         *["-Wl,--gc-sections", "-o", f"{name}-{library}.elf"],
     )
     return f"{name}-{library}.elf"

@@ -28,9 +28,9 @@ def until(what: str, holds: Callable[[], object]) -> None:
 
 
 @contextlib.contextmanager
-def background(log: Path, ready: str, *arguments: str | Path) -> Iterator[subprocess.Popen]:
+def background(log: Path, ready: str, *command: str | Path) -> Iterator[subprocess.Popen]:
     with log.open("w") as output:
-        process = subprocess.Popen([SEALMQ, *arguments], stdout=output, stderr=output)
+        process = subprocess.Popen(command, stdout=output, stderr=output)
     try:
         until(f"{log} to say {ready}", lambda: ready in log.read_text())
         yield process
@@ -52,7 +52,7 @@ class Node:
         return run(SEALMQ, *arguments, "--site", self.site)
 
     def up(self) -> contextlib.AbstractContextManager[subprocess.Popen]:
-        return background(self.site.with_suffix(".log"), "ready", "up", "--site", self.site)
+        return background(self.site.with_suffix(".log"), "ready", SEALMQ, "up", "--site", self.site)
 
     def add(self, role: str, name: str, *options: str) -> Path:
         out = self.site.with_name(f"{name}.{role}")
@@ -87,13 +87,13 @@ class Node:
             until(f"{count} readings", lambda: len(readings()) >= count)
             return readings()
 
-        sub = ["sub", "--identity", self.add("reader", name), "-t", "ward1/#", "--json"]
+        sub = [SEALMQ, "sub", "--identity", self.add("reader", name), "-t", "ward1/#", "--json"]
         with background(log, "subscribed", *sub):
             yield wait_for
 
 
-def example(program: str, folder: Path, node: Node, gateway: str, lines: str) -> None:
-    where = ["127.0.0.1", str(node.port), gateway, folder.stem, "ward1/bed5/pulse"]
+def example(program: str, folder: Path, port: int, gateway: str, lines: str) -> None:
+    where = ["127.0.0.1", str(port), gateway, folder.stem, "ward1/bed5/pulse"]
     run(program, folder / "state", *where, stdin=lines)
 
 
@@ -112,7 +112,8 @@ def main(scratch: Path) -> None:
         with home.up():
             assert home.log_in("bed4", password) == NOT_AUTHORIZED
             home.boot("bedside-ascon.elf")
-    print("A spent token is refused, also after a restart and on a standby")
+        print("A spent token is refused, also after a restart and on a standby")
+        through_mosquitto(hub, home, bed5)
 
 
 def firmware_on_a_cortex_m4(hub: Node, home: Node, scratch: Path) -> str:
@@ -145,9 +146,9 @@ def firmware_on_a_cortex_m4(hub: Node, home: Node, scratch: Path) -> str:
 def example_on_linux(hub: Node, home: Node) -> Path:
     folder = home.add("device", "bed5", "--firmware")
     with hub.reading("doctor") as wait_for:
-        example("example/bedside", folder, home, "east", "60\n61\r\n")
+        example("example/bedside", folder, home.port, "east", "60\n61\r\n")
         home.do("rotate", "bed5")
-        example("./bedside", folder, home, "east", "62\n")
+        example("./bedside", folder, home.port, "east", "62\n")
         assert [it["payload"] for it in wait_for(3)] == ["60", "61", "62"]
     assert (folder / "state").read_bytes()[5:7] == b"\0\2"
     print("The example works, built with CMake and with pkg-config")
@@ -162,8 +163,21 @@ def is_shared(home: Node) -> bool:
 def on_a_standby(hub: Node, standby: Node, bed5: Path, password: str) -> None:
     assert standby.log_in("bed4", password) == NOT_AUTHORIZED
     with hub.reading("porter") as wait_for:
-        example("./bedside", bed5, standby, "west", "63\n")
+        example("./bedside", bed5, standby.port, "west", "63\n")
         assert [(it["payload"], it["gateway"]) for it in wait_for(1)] == [("63", "west")]
+
+
+def through_mosquitto(hub: Node, home: Node, bed5: Path) -> None:
+    port, log = free_port(), hub.site.with_name("mosquitto.log")
+    bridge = [SEALMQ, "bridge", "--site", home.site, "-h", "127.0.0.1", "-p", str(port)]
+    with (
+        background(log, "running", "mosquitto", "-p", str(port)),
+        background(log.with_name("bridge.log"), "ready", *bridge),
+        hub.reading("clerk") as wait_for,
+    ):
+        example("./bedside", bed5, port, "east", "64\n")
+        assert [it["payload"] for it in wait_for(1)] == ["64"]
+    print("The example works through Mosquitto")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,8 @@ def check_footprint() -> None:
     header = (ROOT / "bindings/c/include/sealmq.h").read_text()
     roots = [f"-u{name}" for name in set(re.findall(r"(sealmq_\w+)\(", header))]
     assert len(roots) > 10
-    run("arm-none-eabi-ld", "--gc-sections", "-esealmq_start", *roots, "ascon.a", "-o", "alone")
+    library = "ascon/prefix/lib/libsealmq.a"
+    run("arm-none-eabi-ld", "--gc-sections", "-esealmq_start", *roots, library, "-o", "alone")
     flash, data, zeroed = map(int, run("arm-none-eabi-size", "alone").split()[6:9])
     deepest = stack.deepest(run("arm-none-eabi-objdump", "-d", "--no-show-raw-insn", "alone"))
     assert int(emulate(firmware("checks", "ascon"))["vectors"]) >= 6
@@ -74,7 +75,8 @@ def report_counts() -> None:
     print(f"{'Instructions to seal':20}", *(f"{size:>7} B" for size in (16, 64, 256, 1024)))
     for number, name in SUITES.items():
         print(f"{name:20}", *(f"{int(it):9,}" for it in every[str(number)].split()))
-    print("With Ascon alone:", ", ".join(f"{name} {value}" for name, value in ascon.items()))
+    others = ("start", "login", "hello", "first_message", "receipt", "heartbeat")
+    print("Other calls:", ", ".join(f"{name} {int(ascon[name]):,}" for name in others))
 
 
 if __name__ == "__main__":
