@@ -12,7 +12,7 @@ CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d1
 def run(*command: str | Path, stdin: str = "") -> str:
     """Gives all that it printed, and fails with that if it does."""
     both = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    done = subprocess.run(command, input=stdin, text=True, timeout=120, **both)
+    done = subprocess.run(command, input=stdin, text=True, timeout=120, check=False, **both)
     assert done.returncode == 0, f"{command[0]} failed:\n{done.stdout}"
     return done.stdout
 

@@ -28,9 +28,9 @@ def deepest(disassembly: str) -> int:
 
 def parse(disassembly: str) -> dict[int, Function]:
     functions: dict[int, Function] = {}
-    for start, name, body in re.findall(r"^(\w+) <(.*)>:\n((?:.+\n)*)", disassembly, re.M):
+    for start, name, body in re.findall(r"^(\w+) <(.*)>:\n((?:.+\n)*)", disassembly, re.MULTILINE):
         it = functions[int(start, 16)] = Function(name)
-        for op, operands in re.findall(r"^ *\w+:\t([a-z]+)\S*\t([^@;\n]*)", body, re.M):
+        for op, operands in re.findall(r"^ *\w+:\t([a-z]+)\S*\t([^@;\n]*)", body, re.MULTILINE):
             assert not op.startswith("blx"), f"{name} calls through a pointer"
             assert op != "bx" or operands == "lr", f"{name} jumps through a pointer"
             target = re.fullmatch(r"(\w+) <([^+]*)>", operands)
