@@ -183,6 +183,11 @@ impl Opener {
         Ok(Some((id, gateway.name.clone(), bulletin::verify(&self.site, &gateway.key, bytes)?)))
     }
 
+    /// Whether the view has a gateway of this name.
+    pub fn knows(&self, name: &str) -> bool {
+        self.gateways.values().flatten().any(|gateway| *gateway.name == *name)
+    }
+
     /// Checks the gateway's signature, and gives its name.
     pub fn verify<'a>(
         &mut self,

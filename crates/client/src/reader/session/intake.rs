@@ -21,6 +21,7 @@ use crate::{Credentials, Error, Notice};
 const STRANGER_WAIT: Duration = Duration::from_secs(10);
 /// The most bytes that are held. An honest broker's window is smaller.
 const MAX_HELD: usize = 64 << 20;
+const MAX_BULLETINS: usize = 1024;
 
 /// An envelope as it came.
 #[derive(Clone, Copy)]
@@ -46,6 +47,8 @@ pub(super) struct Held {
     /// When to ask for what they lack.
     pub ask_at: Option<Duration>,
     queue: VecDeque<Waiting>,
+    /// The latest bulletins of gateways that are not in the view.
+    bulletins: VecDeque<(String, Vec<u8>)>,
     /// Nothing overtakes them from the same gateway on the same topic. Other gateways are not held up.
     lines: HashSet<(MemberId, String)>,
     bytes: usize,
@@ -97,9 +100,7 @@ impl ReaderSession {
         let Publish { topic, payload, id, retain, .. } = publish;
         let arrival = Arrival { topic, envelope: payload, id, way: Way::Tls };
         if bulletin::split(topic).is_some() {
-            let outcome =
-                if payload.is_empty() { Ok(()) } else { self.take_bulletin(now, topic, payload) };
-            outcome.err().into_iter().for_each(|refusal| self.refuse(topic, refusal, None));
+            self.offer_bulletin(now, topic, payload);
             self.pass_over(id);
             return Ok(());
         }
@@ -125,7 +126,11 @@ impl ReaderSession {
             }
             (subject::ROSTER, _) => self.identity.take_roster(payload)?,
             (subject::CARD, _) => self.identity.take_card(payload)?,
-            (subject::VIEW, _) => self.take_view(payload)?,
+            (subject::VIEW, _) => self.take_view(payload)?.inspect(|()| {
+                for (topic, payload) in mem::take(&mut self.held.bulletins) {
+                    self.offer_bulletin(now, &topic, &payload);
+                }
+            }),
             _ => Ok(()),
         };
         self.pass_over(id);
@@ -240,6 +245,21 @@ impl ReaderSession {
     /// Acknowledges, in its turn, a packet that the caller is not given.
     fn pass_over(&mut self, id: u16) {
         self.ready.extend((id != 0).then_some((Item::Nothing, Some(Owed { id, mark: None }))));
+    }
+
+    /// A retained status may come before the view that names its gateway, and be that gateway's last.
+    fn offer_bulletin(&mut self, now: Now, topic: &str, payload: &[u8]) {
+        if payload.is_empty() {
+            return;
+        }
+        let known = bulletin::split(topic).is_some_and(|(node, _)| self.opener.knows(node));
+        if !known && payload.len() <= bulletin::MAX_LEN {
+            let held = &mut self.held.bulletins;
+            held.drain(..(held.len() + 1).saturating_sub(MAX_BULLETINS));
+            held.push_back((topic.into(), payload.into()));
+        } else if let Err(refusal) = self.take_bulletin(now, topic, payload) {
+            self.refuse(topic, refusal, None);
+        }
     }
 
     fn take_view(&mut self, bytes: &[u8]) -> Result<Result<(), Refusal>, Error> {
