@@ -149,6 +149,7 @@ fn rights(member: &MemberInfo, homes: &BTreeMap<&str, &str>, side: Side) -> Stri
             let answers = [control::request("+", "+"), control::inbox("+", "+", "#")];
             let news = bulletins().into_iter().filter(|_| branch.len() > 1);
             lines("read", requests.chain([control::POLICY.into()]).chain(news))
+                + &own
                 + &lines("write", topics.chain(reports).chain(answers))
         }
     }
