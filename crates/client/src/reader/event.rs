@@ -57,7 +57,7 @@ pub struct Message {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Notice {
-    /// Messages are missing. The reader asks their gateway for them, and they come marked late.
+    /// Messages are missing. The reader asks their gateway for them.
     Gap(Gap),
     /// Every message that was reported missing from this stream has now come.
     Repaired {

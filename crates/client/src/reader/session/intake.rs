@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 use sealmq_mqtt::{Publish, Subscribe, SubscribeOptions};
 use sealmq_seal::channel;
-use sealmq_wire::control::{self, subject};
+use sealmq_wire::control::subject;
 use sealmq_wire::envelope::{ChannelEnvelope, DeviceHeader, Flags};
 use sealmq_wire::message::Ask;
 use sealmq_wire::{MemberId, Refusal, bulletin, topic, versioned};
@@ -104,7 +104,14 @@ impl ReaderSession {
             self.pass_over(id);
             return Ok(());
         }
-        let Some(what) = control::inbox_subject(topic) else { return self.offer(now, arrival) };
+        if !topic::is_control(topic) {
+            return self.offer(now, arrival);
+        }
+        // On a stock broker, `#` matches everyone's control topics.
+        let Some(what) = topic.strip_prefix(&self.identity.inbox("")) else {
+            self.pass_over(id);
+            return Ok(());
+        };
         let outcome = match what.split_once('/').unwrap_or((what, "")) {
             _ if payload.is_empty() => Ok(()),
             (subject::DATA, path) => match path
