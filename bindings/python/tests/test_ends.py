@@ -80,6 +80,7 @@ def test_readings_wait_in_the_spool_while_the_node_is_down(site):
         site.up()
         sealmq.Device("bed4").close()
         assert payloads(reader, 2) == [b"1", b"2"]
+        wait_for(lambda: reader.recv(0.01) or "reconnected" in [it.kind for it in notices])
     assert [it.kind for it in notices if "connected" in it.kind] == ["disconnected", "reconnected"]
 
 
