@@ -28,6 +28,9 @@ pub(crate) enum Request {
     /// For its driver, which alone can read the file while it runs. The reply is a
     /// `Result<Records, String>`.
     Records,
+    /// For its driver too, which has the root key when its store cannot be asked. The reply is a
+    /// `Secret`.
+    Derived(String),
 }
 
 /// The way to the vault's state.
@@ -55,6 +58,15 @@ impl Site {
                 Answer::Pending => sleep(PAUSE.max(4 * asked.elapsed())),
                 answer => return Ok(answer),
             }
+        }
+    }
+
+    /// A key for `purpose`, from which the root key cannot be worked out. It outlives a move of the
+    /// root key and a restore, and a running node gives it without asking the key's store.
+    pub fn derived_key(&self, purpose: &str) -> Result<sealmq_seal::Secret> {
+        match self.reach()? {
+            Way::Running(stream) => ask(&stream, &Request::Derived(purpose.into())),
+            Way::Stopped(_claim) => Ok(root_key::derive(&root_key::load(self)?, purpose)),
         }
     }
 

@@ -31,7 +31,7 @@ pub(super) fn run(
 ) -> Result<()> {
     let storage = Storage::open(&site.vault_folder(), false)?;
     let admin = site.listen(ADMIN_SOCKET)?;
-    let mut vault = Vault::open(storage.clone(), root, settings.vault.clone())?;
+    let mut vault = Vault::open(storage.clone(), root.clone(), settings.vault.clone())?;
     sandbox::confine(Confinement::Vault, settings.sandbox_required)?;
 
     let (mut link, mut incoming) = (None::<UnixStream>, Buffer::default());
@@ -81,6 +81,10 @@ pub(super) fn run(
             Some((Request::Records, client)) => {
                 let records = storage.snapshot().map_err(|fault| fault.to_string());
                 drop(channel::send(&client, &records));
+                None
+            }
+            Some((Request::Derived(purpose), client)) => {
+                drop(channel::send(&client, &crate::root_key::derive(&root, &purpose)));
                 None
             }
             None => None,

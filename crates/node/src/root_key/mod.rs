@@ -12,6 +12,7 @@ use std::fmt;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 pub use pkcs11::{PIN_VARIABLE, TokenKey};
 use sealmq_seal::Secret;
+use sealmq_seal::sign::digest;
 use sealmq_store::{Folder, read_whole, replace_whole};
 use sealmq_vault::admin::{Answer, Command};
 use sealmq_wire::versioned;
@@ -116,6 +117,13 @@ pub(crate) fn store(site: &Site, key: &Secret, store: &Store, owner: Owner) -> R
 
 pub(crate) fn load(site: &Site) -> Result<Secret> {
     Stored::read(site)?.open().context("cannot unwrap the root key")
+}
+
+pub(crate) fn derive(root: &Secret, purpose: &str) -> Secret {
+    let input =
+        Zeroizing::new([b"sealmq/1 derived\0", &root.expose()[..], purpose.as_bytes()].concat());
+    // Hashed twice, so that one purpose's key cannot be extended into a longer purpose's.
+    Secret::from_bytes(digest(&*Zeroizing::new(digest(&input))))
 }
 
 /// The file's contents. New variants go last.
