@@ -28,7 +28,7 @@ mod state;
 mod status;
 
 pub use action::{Action, ConnId, Dial, Reading, Side, SyncDone, SyncJob, Transport};
-pub use engine::Core;
+pub use engine::{Core, STOCK_POLICY};
 pub use error::Error;
 pub use outbox::Outbox;
 pub use server::{Addresses, Config, Handle, Server};

@@ -6,6 +6,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
@@ -14,8 +15,10 @@ use sealmq_broker::{AlarmKind, Config, Error, Handle, Server};
 use sealmq_mqtt::rustls::{ClientConnection, StreamOwned};
 use sealmq_mqtt::*;
 use sealmq_wire::access::{Access, Principal, Role, Site, TlsKey, Uplink};
-use sealmq_wire::control;
+use sealmq_wire::bulletin::Threat;
 use sealmq_wire::link::Output;
+use sealmq_wire::report::{self, Report};
+use sealmq_wire::{control, versioned};
 
 use self::common::*;
 
@@ -85,6 +88,25 @@ fn a_broken_certificate_changes_nothing_and_an_unknown_key_is_refused() {
 }
 
 #[test]
+fn a_certificate_from_another_ca_is_a_guess_and_a_probe_is_not() {
+    let (ca, folder) = (Authority::new(), tempfile::tempdir().unwrap());
+    let ward = Server::bind(Config::sealed(folder.path(), any_port())).unwrap().start().unwrap();
+    let reports = attach_vault(&ward, ca.access("ward", &ca.issue(), &[], None));
+    drop(tcp(ward.addresses().tls));
+    let mut probe = tcp(ward.addresses().tls);
+    probe.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+    drop(probe.read_to_end(&mut Vec::new()));
+    assert!(ca.connect(&ward, &Authority::new().issue()).read(&mut [0]).is_err());
+    let next = || reports.recv_timeout(PATIENCE).unwrap().sightings;
+    let sightings = std::iter::repeat_with(next).find(|it| !it.is_empty()).unwrap();
+    assert_eq!(
+        sightings.iter().map(|it| (it.kind, it.count)).collect::<Vec<_>>(),
+        [(Threat::GuessedLogin, 1)]
+    );
+    ward.stop().unwrap();
+}
+
+#[test]
 fn b1_packets_need_not_line_up_with_websocket_frames() {
     let broker = Server::bind(Config::open(any_port())).unwrap().start().unwrap();
     let mut socket =
@@ -102,6 +124,10 @@ fn b1_packets_need_not_line_up_with_websocket_frames() {
 
     let refused = WebSocket::open(tcp(broker.addresses().plain), "https://elsewhere.example");
     assert!(refused.err().unwrap().starts_with("HTTP/1.1 403"));
+    let websocket_origins = vec!["https://elsewhere.example".into()];
+    broker.reload(&Config { websocket_origins, ..Config::open(any_port()) }).unwrap();
+    assert!(WebSocket::open(tcp(broker.addresses().plain), "https://elsewhere.example").is_ok());
+    peer.subscribe("b");
     broker.stop().unwrap();
 }
 
@@ -154,8 +180,9 @@ fn start_node(data: &Path, access: Access) -> Handle {
     node
 }
 
-/// Runs a stand-in vault until the broker ends its link.
-fn attach_vault(node: &Handle, access: Access) {
+/// Runs a stand-in vault until the broker ends its link, and gives the reports that it gets.
+fn attach_vault(node: &Handle, access: Access) -> Receiver<Report> {
+    let (reporter, reports) = mpsc::channel();
     let (near, mut far) = UnixStream::pair().unwrap();
     node.attach_vault(near).unwrap();
     thread::spawn(move || {
@@ -163,11 +190,15 @@ fn attach_vault(node: &Handle, access: Access) {
         let mut output = frame(&[Output::Access(Box::new(access))]);
         while let Ok(len @ 1..) = far.write_all(&output).and_then(|()| far.read(&mut chunk)) {
             input.extend_from_slice(&chunk[..len]);
-            let answers: Vec<_> =
-                take_items(&mut input).iter().map(|(topic, it)| answer_item(topic, it)).collect();
-            output = answers.concat();
+            let items = take_items(&mut input);
+            for (_, report) in items.iter().filter(|(topic, _)| topic == report::TOPIC) {
+                // Most tests do not listen.
+                drop(reporter.send(versioned::decode(report).unwrap()));
+            }
+            output = items.iter().flat_map(|(topic, it)| answer_item(topic, it)).collect();
         }
     });
+    reports
 }
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);

@@ -7,8 +7,8 @@ use sealmq_wire::access::Role;
 use sealmq_wire::login;
 
 use super::Core;
-use super::bridge::NODE_NAME;
 use super::input::Fault;
+use super::link::NODE_NAME;
 use crate::state::connection::{Phase, Told};
 use crate::state::report::Quoted;
 use crate::state::session::Header;

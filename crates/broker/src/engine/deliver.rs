@@ -7,6 +7,7 @@ use sealmq_wire::envelope::ChannelEnvelope;
 use sealmq_wire::topic::is_control;
 
 use super::Core;
+use super::stock::stock_name;
 use crate::state::Slot;
 use crate::state::connection::{Phase, Response};
 use crate::state::record::{Change, Message};
@@ -188,6 +189,7 @@ impl Core {
         let mut publish =
             Publish { qos, id, retain, dup, ..Publish::new(message.topic, message.payload) };
         if let Some(lacks) = conn.stock {
+            publish.topic = stock_name(message.topic);
             publish.retain &= !lacks.retain;
             if lacks.qos1 {
                 (publish.qos, publish.id, publish.dup) = (QoS::AtMostOnce, 0, false);

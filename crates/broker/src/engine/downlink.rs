@@ -10,7 +10,8 @@ use sealmq_wire::topic::{covers, is_control};
 use sealmq_wire::{bulletin, control};
 
 use super::Core;
-use super::bridge::LAST_RETRY;
+use super::link::LAST_RETRY;
+use super::stock::stock_name;
 use super::timers::Timer;
 use crate::Side;
 use crate::state::record::Event;
@@ -44,9 +45,12 @@ impl Core {
         let (bridge, session) = (&mut self.bridges[side], &mut self.sessions[side.slot()]);
         let Some(id) = session.conn else { return };
         let (wanted, held) = (&bridge.wanted, &bridge.subscribed);
-        let most = if bridge.stock.is_some() { STOCK_FILTERS } else { usize::MAX };
+        let (most, name): (_, fn(&str) -> &str) = match bridge.stock {
+            Some(_) => (STOCK_FILTERS, stock_name),
+            None => (usize::MAX, |filter| filter),
+        };
         let stale: Vec<&str> =
-            held.iter().filter(|it| !wanted.contains(it)).map(|it| &**it).collect();
+            held.iter().filter(|it| !wanted.contains(it)).map(|it| name(it)).collect();
         for filters in stale.chunks(most) {
             let request = Unsubscribe { id: session.window.next_id(), filters: filters.into() };
             self.conns.send(id, &Packet::Unsubscribe(request));
@@ -65,7 +69,7 @@ impl Core {
         };
         let mut open = Vec::new();
         for chunk in wanted.chunks(most) {
-            let filters = chunk.iter().map(|filter| (filter.as_str(), options(filter))).collect();
+            let filters = chunk.iter().map(|filter| (name(filter), options(filter))).collect();
             let request =
                 Subscribe { id: session.window.next_id(), filters, properties: Properties::NONE };
             open.push((request.id, chunk.to_vec()));
@@ -99,9 +103,9 @@ impl Core {
         }
         let kind = side.alarms()[2];
         let Some(filter) = refused.first() else { return self.report.clear(self.now, kind) };
-        let hint = match bridge.stock {
-            Some(_) => "allow it in that broker's access list",
-            None => "this ends once both have the same policy",
+        let (filter, hint) = match bridge.stock {
+            Some(_) => (stock_name(filter), "allow it in that broker's access list"),
+            None => (filter.as_str(), "this ends once both have the same policy"),
         };
         let problem = format!("{far} refuses the bridge's subscription to {filter:?}; {hint}");
         self.report.condition(self.now, kind, problem);

@@ -188,7 +188,14 @@ impl Core {
             let Some(frame) = Frame::parse(bytes, self.size_limit(id, bytes))? else { break };
             match slot {
                 Some(slot) if frame.is_publish() => {
-                    let publish = Publish::decode(frame, version)?;
+                    let publish = match Publish::decode(frame, version) {
+                        Err(error) if self.conns[id].stock.is_some() => {
+                            self.pass_over_malformed(id, &bytes[..frame.size], &error);
+                            bytes = &bytes[frame.size..];
+                            continue;
+                        }
+                        decoded => decoded?,
+                    };
                     if self.is_pressed() && slot != BRIDGE && self.must_wait(id, &publish) {
                         self.pause(id);
                         break;

@@ -2,7 +2,8 @@
 //!
 //! A message passes through `input` (framing), `admit` (rights), `vault` (resealing), `publish`
 //! (log and match) and `deliver`. Whoever cannot take it at once gets it later from `backlog`.
-//! A stock broker's messages enter by `stock` in place of `admit`; `bridge` keeps the links up.
+//! A stock broker's messages enter by `stock` in place of `admit`; `bridge` and `link` keep
+//! the connections to other brokers up.
 
 mod access;
 mod admit;
@@ -16,6 +17,7 @@ mod downlink;
 mod input;
 mod intake;
 mod lifecycle;
+mod link;
 mod logins;
 mod overtake;
 mod persist;
@@ -47,6 +49,7 @@ use sealmq_mqtt::{PropertyList, Reason};
 use sealmq_store::Disk;
 use sealmq_wire::{MemberId, Micros};
 
+pub use self::stock::STOCK_POLICY;
 use self::timers::{Timer, Timers};
 use crate::state::connection::{Connections, Phase};
 use crate::state::journal::Journal;

@@ -23,6 +23,10 @@ use crate::state::record::Message;
 use crate::state::subject::{addressee, is_bulletin, is_request, target};
 use crate::{AlarmKind, ConnId, Side};
 
+/// The policy's topic at a stock broker. Its own has a `*`, which RabbitMQ turns into a `+` and NATS
+/// takes for a wildcard.
+pub const STOCK_POLICY: &str = "_sealmq/~/policy";
+
 /// A message that comes back within this time is an echo. One that takes longer goes round once
 /// more, and no copy is added on the way.
 const ECHO_LIFE: Millis = 5000;
@@ -78,7 +82,8 @@ impl Core {
         sender: Sender,
     ) {
         let Publish { topic, payload, qos, .. } = *publish;
-        let qos = qos.min(QoS::AtLeastOnce);
+        let (topic, qos) =
+            (if topic == STOCK_POLICY { POLICY } else { topic }, qos.min(QoS::AtLeastOnce));
         let message =
             Message { qos, publisher: sender.key, ..Message::new(topic, payload, self.now) };
         // The vault believes an attested header, so only this broker may write one.
@@ -133,9 +138,8 @@ impl Core {
         unwanted.0.extend_from_slice(&bytes[..taken.min(LONGEST_HEAD - unwanted.0.len())]);
         unwanted.1 = left - taken;
         if unwanted.1 == 0 {
-            if let Some(packet) = packet_id(&mem::take(&mut unwanted.0)) {
-                self.reply(id, 0, Response::Ack(Ack::new(AckKind::PubAck, packet)));
-            }
+            let head = mem::take(&mut unwanted.0);
+            self.acknowledge_unread(id, &head);
             self.report.counters.oversize += 1;
             let far = self.far_end(side);
             let problem = format!(
@@ -145,6 +149,25 @@ impl Core {
             self.report.event(self.now, AlarmKind::RefusedByParent, problem);
         }
         taken
+    }
+
+    /// Drops a PUBLISH that cannot be decoded, as when RabbitMQ has made a wildcard of a `*`.
+    #[cold]
+    pub(super) fn pass_over_malformed(
+        &mut self,
+        id: ConnId,
+        packet: &[u8],
+        error: &sealmq_mqtt::Error,
+    ) {
+        let what = format_args!("a message from a stock broker: {error}");
+        self.report.refuse(self.now, None, "bad_packet", what);
+        self.acknowledge_unread(id, packet);
+    }
+
+    fn acknowledge_unread(&mut self, id: ConnId, head: &[u8]) {
+        if let Some(packet) = packet_id(head).filter(|packet| *packet != 0) {
+            self.reply(id, 0, Response::Ack(Ack::new(AckKind::PubAck, packet)));
+        }
     }
 
     #[inline]
@@ -261,6 +284,11 @@ impl Core {
         self.report.refuse(self.now, None, "requests", what);
         false
     }
+}
+
+/// What a topic or filter is called at a stock broker.
+pub(super) fn stock_name(topic: &str) -> &str {
+    if topic == POLICY { STOCK_POLICY } else { topic }
 }
 
 fn digest(message: &Message<'_>) -> u64 {

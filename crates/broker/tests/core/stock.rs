@@ -1,6 +1,6 @@
 //! A stock cloud broker in the parent's place. The tests speak for that broker.
 
-use sealmq_broker::{AlarmKind, Limits, Settings, Side};
+use sealmq_broker::{AlarmKind, Limits, STOCK_POLICY, Settings, Side};
 use sealmq_mqtt::*;
 use sealmq_wire::envelope::Flags;
 use sealmq_wire::link::Output;
@@ -263,7 +263,8 @@ fn l8_l10_a_broker_that_restarts_empty_gets_the_control_values_that_still_stand(
     }
     let link = rig.link(Side::Up, false);
     assert_eq!(topics(&rig.serve(link)), [kept, cleared]);
-    rig.publish(link, retained(control::POLICY, b"v1", Q1));
+    rig.publish(link, message(STOCK_POLICY, b"v1", Q1));
+    assert_eq!(rig.vault().topics, [control::POLICY]);
     rig.vanish(link);
     rig.vault_retains(cleared, b"");
     let link = rig.link(Side::Up, true);
@@ -293,6 +294,7 @@ fn nothing_that_a_stock_broker_says_is_believed() {
         ("_sealmq/ward/to/nurse/key/7/1/a", b"x"),
         ("_sealmq/ward/to/bed/card", b"x"),
         (STATUS, b"x"),
+        ("_sealmq/ward/vault/+", b"x"),
     ] {
         assert_eq!(
             rig.publish(link, retained(topic, payload, Q1)),
@@ -337,7 +339,7 @@ fn the_authority_reaches_by_the_cloud_whoever_is_not_attached_to_it() {
     );
     assert_eq!(
         topics(&rig.serve(link)),
-        [control::POLICY, view, card, "_sealmq/cloud/to/new/welcome"]
+        [STOCK_POLICY, view, card, "_sealmq/cloud/to/new/welcome"]
     );
     assert_eq!(rig.vault().topics, [STATUS, "_sealmq/cloud/vault/new"]);
 

@@ -77,7 +77,7 @@ fn echoes_and_strangers_messages_are_acknowledged_and_raise_nothing() {
         ("ward/p", b""),
         ("ward/p", &attested),
         ("ward/temperature", b"21.5"),
-        ("_sealmq/*/policy", b"x"),
+        (sealmq_broker::STOCK_POLICY, b"x"),
         ("_sealmq/~/report", b"x"),
         ("_sealmq/other/vault/bed", b"x"),
         (STATUS, b"x"),
@@ -128,6 +128,7 @@ fn both_links_to_one_broker_fall_silent_under_any_name() {
             let link = rig.admit_link(side, false, &[]);
             (link, rig.grant(link).concat())
         });
+        assert_eq!(links[1].1, ["_sealmq/ward/#", sealmq_broker::STOCK_POLICY]);
         let mut queue = vec![
             ("ward/ecg".to_owned(), Sample::at(0).bytes()),
             ("_sealmq/ward/vault/bed".into(), b"reply _sealmq/ward/to/bed/hello".into()),
