@@ -82,6 +82,12 @@ pub fn play(
     flush(&mut batch)
 }
 
+impl Speed {
+    pub fn is_max(self) -> bool {
+        self.0.is_infinite()
+    }
+}
+
 impl FromStr for Speed {
     type Err = &'static str;
 

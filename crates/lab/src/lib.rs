@@ -6,6 +6,7 @@ pub mod brokers;
 pub mod drill;
 pub mod fleet;
 pub mod measure;
+pub mod monitor;
 pub mod pipeline;
 pub mod proxy;
 pub mod python;
