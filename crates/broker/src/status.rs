@@ -116,6 +116,8 @@ pub enum AlarmKind {
     WardStalled,
     /// Condition: the stock ward broker refuses one of this node's subscriptions.
     WardRefused,
+    /// Condition: the policy is over the stock cloud broker's packet limit.
+    PolicyTooLarge,
     /// Condition: the vault's latest certificates are unusable, so earlier ones stay in use.
     BadCertificate,
     /// Event: part of the log was damaged.

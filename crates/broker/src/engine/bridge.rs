@@ -181,6 +181,9 @@ impl Core {
         self.review_filters(side);
         if !self.has_link(side) {
             side.alarms().into_iter().for_each(|kind| self.report.clear(self.now, kind));
+            if side == Side::Up {
+                self.report.clear(self.now, AlarmKind::PolicyTooLarge);
+            }
             // The uplink's backlog is kept for whatever takes its place.
             let session = &mut self.sessions[side.slot()];
             if side == Side::Ward && session.floor(0).is_some() {

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use sealmq_mqtt::{MAX_PACKET_SIZE, Property, Publish, QoS, Reason, Version};
 use sealmq_store::Position;
+use sealmq_wire::control::POLICY;
 use sealmq_wire::envelope::ChannelEnvelope;
 use sealmq_wire::topic::is_control;
 
@@ -15,7 +16,7 @@ use crate::state::router::Target;
 use crate::state::session::Session;
 use crate::state::subject::is_bulletin;
 use crate::state::window::{Flight, Stage};
-use crate::{ConnId, Side};
+use crate::{AlarmKind, ConnId, Side};
 
 /// From this size, a payload with several receivers is shared. Below it, a copy costs less than
 /// the reference count and the extra slice in each write.
@@ -228,7 +229,7 @@ impl Core {
         }
         let limit = conn.max_packet as usize;
         if limit < MAX_PACKET_SIZE && publish.size(version) > limit {
-            self.on_oversize(to);
+            self.on_oversize(to, message);
             return false;
         }
         let as_asked = publish.qos == qos;
@@ -286,11 +287,18 @@ impl Core {
     }
 
     #[cold]
-    fn on_oversize(&mut self, to: ConnId) {
+    fn on_oversize(&mut self, to: ConnId, message: &Message<'_>) {
         self.report.counters.oversize += 1;
-        if let Phase::Bridge(side) = self.conns[to].phase {
-            self.give_up_message(side, Reason::PACKET_TOO_LARGE);
+        let Phase::Bridge(side) = self.conns[to].phase else { return };
+        if message.topic != POLICY {
+            return self.give_up_message(side, Reason::PACKET_TOO_LARGE);
         }
+        let (size, limit) = (message.payload.len(), self.conns[to].max_packet);
+        let problem = format!(
+            "the policy ({size} bytes) is over the cloud broker's packet limit ({limit}), so \
+             gateways get no changes or revocations; raise that limit"
+        );
+        self.report.condition(self.now, AlarmKind::PolicyTooLarge, problem);
     }
 }
 

@@ -114,7 +114,12 @@ impl Core {
         if bridge.stock.is_some() {
             let qos1 = ack.properties.maximum_qos_is_one() == Some(false);
             conn.stock = Some(Lacks { retain: !abilities.retain, qos1 });
-            if !ack.session_present {
+            // Its limit may have been raised, and if not the alarm comes back at once.
+            let unfit = side == Side::Up && self.report.has(AlarmKind::PolicyTooLarge);
+            if unfit {
+                self.report.clear(self.now, AlarmKind::PolicyTooLarge);
+            }
+            if unfit || !ack.session_present {
                 let (filter, began) = ("_sealmq/#".into(), self.journal.log.end());
                 session.walks = vec![Walk { filter, after: None, began }];
             }

@@ -60,6 +60,10 @@ impl Report {
         }
     }
 
+    pub fn has(&self, kind: AlarmKind) -> bool {
+        self.alarms.contains_key(&kind)
+    }
+
     pub fn alarms(&self, now: Millis) -> Vec<Alarm> {
         let current = self.alarms.iter().filter(|(_, (_, until))| now < *until);
         current.map(|(&kind, (message, _))| Alarm { kind, message: message.clone() }).collect()

@@ -367,3 +367,20 @@ fn a_backlogs_older_value_is_not_retained_over_one_that_overtook_it() {
         (vec![1, 0], true, false)
     );
 }
+
+#[test]
+fn a_policy_that_does_not_fit_is_an_alarm_until_the_limit_is_raised() {
+    let mut rig =
+        Rig::node("cloud", Settings { cloud: stock("cloud", V5), ..sealed_settings() }, false);
+    rig.vault_retains(control::POLICY, &[1; 3000]);
+    for (limit, alarms) in [
+        (2000, vec![AlarmKind::PolicyTooLarge]),
+        (2500, vec![AlarmKind::PolicyTooLarge]),
+        (4000, vec![]),
+    ] {
+        let link = rig.admit_link(Side::Up, true, &[Property::MaximumPacketSize(limit)]);
+        assert_eq!(rig.serve(link).len(), 1 - alarms.len());
+        assert_eq!(rig.alarms(), alarms);
+        rig.vanish(link);
+    }
+}
