@@ -6,19 +6,20 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow, bail};
-use sealmq_vault::Vault;
+use sealmq_seal::Secret;
+use sealmq_tee::Start;
 use sealmq_vault::admin::{Answer, Command, Denied};
+use sealmq_vault::{Backend, Vault};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::site::ADMIN_SOCKET;
 use crate::storage::{Records, Storage};
-use crate::{Site, channel, root_key};
+use crate::{Settings, Site, VaultBackend, channel, root_key};
 
 /// How long to wait for a vault that is starting, or for the authority's answer.
 const PATIENCE: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(5);
-const NEEDS_AUTHORITY: &str = "this needs the site's authority, which has not answered";
 
 /// What comes in on the admin socket.
 #[derive(Serialize, Deserialize)]
@@ -51,8 +52,9 @@ impl Site {
             };
             let asked = Instant::now();
             match ask::<Result<Answer, Denied>>(&stream, &request)?? {
-                Answer::Pending if start.elapsed() > PATIENCE => bail!(
-                    "{NEEDS_AUTHORITY}\nhint: see the uplink in `sealmq status`, then run the same command again"
+                Answer::Pending if start.elapsed() > patience(command) => bail!(
+                    "{}\nhint: see the uplink in `sealmq status`, then run the same command again",
+                    unanswered(command)
                 ),
                 // A long command is asked less often, to leave the vault time for readings.
                 Answer::Pending => sleep(PAUSE.max(4 * asked.elapsed())),
@@ -63,11 +65,31 @@ impl Site {
 
     /// A key for `purpose`, from which the root key cannot be worked out. It outlives a move of the
     /// root key and a restore, and a running node gives it without asking the key's store.
-    pub fn derived_key(&self, purpose: &str) -> Result<sealmq_seal::Secret> {
+    pub fn derived_key(&self, purpose: &str) -> Result<Secret> {
         match self.reach()? {
             Way::Running(stream) => ask(&stream, &Request::Derived(purpose.into())),
             Way::Stopped(_claim) => Ok(root_key::derive(&root_key::load(self)?, purpose)),
         }
+    }
+
+    /// Opens a stopped node's vault with these settings, as a benchmark does.
+    pub fn open_vault(&self, settings: &Settings) -> Result<Box<dyn Backend>> {
+        Ok(self.start_vault(root_key::load(self)?, settings)?.0)
+    }
+
+    /// Opens the vault where the settings put it. One in this process comes with its storage.
+    pub(crate) fn start_vault(
+        &self,
+        root: Secret,
+        settings: &Settings,
+    ) -> Result<(Box<dyn Backend>, Option<Storage>)> {
+        if settings.vault_backend == VaultBackend::Optee {
+            let mut vault = root_key::optee::session(root)?;
+            vault.start(settings.vault.clone(), Start::Open)?;
+            return Ok((Box::new(vault), None));
+        }
+        let storage = Storage::open(&self.vault_folder(), false)?;
+        Ok((Box::new(Vault::open(storage.clone(), root, settings.vault.clone())?), Some(storage)))
     }
 
     /// The vault's records at one moment.
@@ -97,17 +119,34 @@ impl Site {
     fn admin_stopped(&self, command: &Command) -> Result<Answer> {
         let (root, mut settings) = (root_key::load(self)?, self.settings()?);
         // These put the CAs on a token or a card.
-        if matches!(command, Command::Add(_) | Command::Change { .. } | Command::Rotate(_)) {
+        if matches!(
+            command,
+            Command::Add(_) | Command::AddAt(..) | Command::Change { .. } | Command::Rotate(_)
+        ) {
             self.load_tls(&mut settings)?;
         }
-        let mut vault =
-            Vault::open(Storage::open(&self.vault_folder(), false)?, root, settings.vault)?;
+        let (mut vault, _) = self.start_vault(root, &settings)?;
         match vault.admin(command.clone())?? {
             Answer::Pending => {
-                bail!("{NEEDS_AUTHORITY}\nhint: start this node with `sealmq up` first")
+                bail!("{}\nhint: start this node with `sealmq up` first", unanswered(command))
             }
             answer => Ok(answer),
         }
+    }
+}
+
+fn unanswered(command: &Command) -> String {
+    match command {
+        Command::AddAt(gateway, _) => format!("this needs {gateway}, which has not answered"),
+        _ => "this needs the site's authority, which has not answered".into(),
+    }
+}
+
+/// A gateway issues a long list's tokens a few at a time.
+fn patience(command: &Command) -> Duration {
+    match command {
+        Command::AddAt(_, members) => PATIENCE + Duration::from_millis(100) * members.len() as u32,
+        _ => PATIENCE,
     }
 }
 

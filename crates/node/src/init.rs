@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use sealmq_client::sans_io::Enrolment;
 use sealmq_client::{Address, Credentials, Identity};
 use sealmq_seal::enrol::Token;
 use sealmq_seal::{OsRandom, Secret};
-use sealmq_store::{Disk, Folder, replace_whole};
+use sealmq_store::{Disk, Folder, read_whole, replace_whole};
+use sealmq_tee::Start;
 use sealmq_vault::admin::{Command, Denied};
-use sealmq_vault::{Founding, Vault};
-use sealmq_wire::policy;
+use sealmq_vault::{Backend, Founding, Vault};
+use sealmq_wire::{policy, versioned};
 
-use crate::root_key::{self, Owner, Store};
+use crate::root_key::{self, Owner, Store, optee};
 use crate::site::SETTINGS;
 use crate::storage::Storage;
 use crate::{Settings, Site, StockSettings, handover};
@@ -34,6 +36,7 @@ pub struct Init {
     /// The file from `sealmq gateway add`.
     pub join: Option<PathBuf>,
     /// Where to keep the root key. Unless that is a file, the key is never written to disk.
+    /// [`Store::Optee`] puts the whole vault there.
     pub root_key: Store,
     /// The stock broker between the site's nodes, if any. A gateway joins through it.
     pub cloud: StockSettings,
@@ -44,9 +47,12 @@ impl Init {
     pub fn run(self, folder: &Path) -> Result<Site> {
         let ports = self.ports.iter().map(|&(key, port)| (key, i64::from(port).into()));
         let host = self.host.map(|host| ("host", host.into()));
-        let stock = self.cloud.amend(None, Path::new(""))?;
+        let in_optee = self.root_key == Store::Optee;
+        let backend = in_optee.then(|| ("backend", "optee".into()));
+        let address =
+            Address { stock: self.cloud.amend(None, Path::new(""))?, ..Address::default() };
         let text = Settings::template(
-            &ports.chain(host).chain(self.cloud.cloud_keys()?).collect::<Vec<_>>(),
+            &ports.chain(host).chain(backend).chain(self.cloud.cloud_keys()?).collect::<Vec<_>>(),
         );
         let settings = Settings::parse(&text)?;
         let name = self.name.unwrap_or_else(|| "authority".into());
@@ -55,13 +61,20 @@ impl Init {
 
         let joining = folder.join(JOINING);
         let site = Site::make(folder, &[JOINING], |site| {
-            let founding = match token {
-                None => Founding::Authority { name },
-                Some(token) => join(&joining, token, &Address { stock, ..Address::default() })?,
+            let (root, mut vault) = if in_optee {
+                found_in_optee(&joining, token, &address, name, settings.vault)?
+            } else {
+                let founding = match token {
+                    None => Founding::Authority { name },
+                    Some(token) => join(&joining, token, &address)?,
+                };
+                let root = Secret::generate(&mut OsRandom);
+                let storage = Storage::open(&site.vault_folder(), true)?;
+                (
+                    root.clone(),
+                    Box::new(Vault::create(storage, root, settings.vault, founding)?) as _,
+                )
             };
-            let root = Secret::generate(&mut OsRandom);
-            let storage = Storage::open(&site.vault_folder(), true)?;
-            let mut vault = Vault::create(storage, root.clone(), settings.vault, founding)?;
             let owner = Owner::of(vault.admin(Command::Status)??)?;
             root_key::store(site, &root, &self.root_key, owner)?;
             Ok(text)
@@ -117,6 +130,37 @@ impl Site {
     fn folders(&self) -> [PathBuf; 3] {
         [self.vault_folder(), self.broker_folder(), self.0.join("run")]
     }
+}
+
+/// The keys are made inside, so a gateway's claim and its welcome are only carried here. Gives the
+/// vault's name in secure storage.
+fn found_in_optee(
+    joining: &Path,
+    token: Option<Token>,
+    address: &Address,
+    name: String,
+    settings: sealmq_vault::Settings,
+) -> Result<(Secret, Box<dyn Backend>)> {
+    optee::check_optee()?;
+    let mut handle = Secret::generate(&mut OsRandom);
+    if let Some(token) = &token {
+        let (attempts, attempt) =
+            (Folder::open(joining)?, format!("optee-{}", token.membership.id));
+        match read_whole(&attempts, &attempt)? {
+            Some(earlier) => handle = versioned::decode(&earlier)?,
+            None => replace_whole(&attempts, &attempt, &versioned::encode(&handle))?,
+        }
+    }
+    let mut vault = optee::session(handle.clone())?;
+    let start = match token {
+        None => Start::Authority(name),
+        Some(token) => {
+            let request = vault.claim(&token)?;
+            Start::Welcome(Enrolment::carry(&token, &request, address, JOIN_PATIENCE)?)
+        }
+    };
+    vault.start(settings, start)?;
+    Ok((handle, Box::new(vault)))
 }
 
 fn join(joining: &Path, token: Token, address: &Address) -> Result<Founding> {

@@ -17,6 +17,8 @@ pub(crate) const NAME_LOOKUP: &[&str] =
 pub enum Confinement<'a> {
     /// The files and sockets that it has open already.
     Vault,
+    /// The same, and calls on the session that it has with OP-TEE.
+    OpteeVault,
     /// This folder, the network, and the files that name lookups read.
     Broker(&'a Path),
 }
@@ -66,6 +68,9 @@ mod linux {
 
     use super::{Confinement, NAME_LOOKUP};
 
+    /// From Linux's `tee.h`.
+    const TEE_IOC_INVOKE: u64 = 0x8010_a403;
+    const TEE_IOC_CLOSE_SESSION: u64 = 0x8004_a405;
     const NEWEST: ABI = ABI::V6;
     const LIBRARIES: &[&str] = &["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
@@ -130,7 +135,11 @@ mod linux {
                 .collect::<Result<Vec<_>, _>>()
         };
         let mut rules: BTreeMap<_, _> = BOTH.iter().map(|call| (*call, Vec::new())).collect();
-        rules.insert(SYS_ioctl, any_of(1, &[FIONBIO as _, FIONREAD as _])?);
+        let mut requests = vec![FIONBIO as _, FIONREAD as _];
+        if let Confinement::OpteeVault = confinement {
+            requests.extend([TEE_IOC_INVOKE, TEE_IOC_CLOSE_SESSION]);
+        }
+        rules.insert(SYS_ioctl, any_of(1, &requests)?);
         // The other commands, and O_ASYNC, can have the kernel signal another process.
         let commands = [F_GETFD, F_SETFD, F_GETFL, F_DUPFD_CLOEXEC, F_OFD_GETLK, F_OFD_SETLK];
         let mut fcntl = any_of(1, &commands.map(|command| command as u64))?;

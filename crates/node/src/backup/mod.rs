@@ -36,6 +36,11 @@ pub struct Summary {
 impl Site {
     /// Writes the node, running or stopped, to the new file `out`. That appears whole or not at all.
     pub fn backup(&self, out: &Path, passphrase: &Passphrase) -> Result<Summary> {
+        ensure!(
+            self.root_key()?.store != root_key::Store::Optee,
+            "this node's keys never leave OP-TEE, so it has no backup\nhint: give a gateway a \
+             standby with `sealmq failover`, and replace a lost one; see docs/optee.md"
+        );
         let shown = out.display();
         ensure!(
             out.symlink_metadata().is_err(),

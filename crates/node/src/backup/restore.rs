@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use sealmq_vault::admin::Command;
 use sealmq_vault::{Host, Vault};
 
@@ -31,6 +31,10 @@ pub struct Restore {
 impl Restore {
     /// Makes the node in `folder`, which must be new or empty. An error leaves it as it was.
     pub fn run(self, folder: &Path) -> Result<Site> {
+        ensure!(
+            self.root_key != Store::Optee,
+            "a backup cannot be restored into OP-TEE\nhint: make a new node there"
+        );
         let file = File::open(&self.file).map_err(|error| {
             let shown = self.file.display();
             anyhow!("cannot read {shown}: {error}\nhint: give the file that `sealmq backup` wrote")

@@ -8,13 +8,12 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sealmq_mqtt::Buffer;
 use sealmq_seal::Secret;
-use sealmq_vault::Vault;
 
 use crate::admin::Request;
 use crate::sandbox::{self, Confinement};
 use crate::site::ADMIN_SOCKET;
-use crate::storage::Storage;
-use crate::{Settings, Site, channel};
+
+use crate::{Settings, Site, VaultBackend, channel, site};
 
 const TICK: Duration = Duration::from_secs(1);
 const READ: usize = 512 << 10;
@@ -23,19 +22,28 @@ const KEPT_BUFFER: usize = 8 << 20;
 /// Readings wait while a command is read or answered, so a stalled one is cut off.
 const ADMIN_PATIENCE: Duration = Duration::from_secs(2);
 
+/// A call into OP-TEE, its signature and the broker's sync cost as much as ten readings, so what
+/// comes within this of the last call waits for the next. An idle node and a backlog do not wait.
+const CALL_EVERY: Duration = Duration::from_millis(50);
+const FULL_CALL: usize = 64 << 10;
+
 pub(super) fn run(
     site: &Site,
     settings: &Settings,
     root: Secret,
     control: &UnixStream,
 ) -> Result<()> {
-    let storage = Storage::open(&site.vault_folder(), false)?;
+    let in_optee = settings.vault_backend == VaultBackend::Optee;
+    // Otherwise the storage holds the folder.
+    let _held = in_optee.then(|| site::hold(&site.vault_folder())).transpose()?;
+    let (mut vault, storage) = site.start_vault(root.clone(), settings)?;
     let admin = site.listen(ADMIN_SOCKET)?;
-    let mut vault = Vault::open(storage.clone(), root.clone(), settings.vault.clone())?;
-    sandbox::confine(Confinement::Vault, settings.sandbox_required)?;
+    let confinement = if in_optee { Confinement::OpteeVault } else { Confinement::Vault };
+    sandbox::confine(confinement, settings.sandbox_required)?;
 
     let (mut link, mut incoming) = (None::<UnixStream>, Buffer::default());
     let (mut next_tick, mut alarms) = (Instant::now(), Vec::new());
+    let mut next_call = Instant::now();
     loop {
         let mut sources = [
             PollFd::new(control, PollFlags::IN),
@@ -52,9 +60,15 @@ pub(super) fn run(
             incoming.clear();
             vault.attach()?;
         } else if let Some(socket) = link.as_mut().filter(|_| sent) {
+            if in_optee {
+                std::thread::sleep(next_call.saturating_duration_since(Instant::now()));
+            }
             match socket.read(incoming.spare(READ)) {
                 Ok(len @ 1..) => incoming.advance(len),
                 _ => link = None,
+            }
+            if in_optee && incoming.as_slice().len() < FULL_CALL {
+                next_call = Instant::now() + CALL_EVERY;
             }
             let used = vault.process(incoming.as_slice())?;
             incoming.consume(used);
@@ -63,7 +77,7 @@ pub(super) fn run(
         if Instant::now() >= next_tick {
             next_tick = Instant::now() + TICK;
             vault.tick()?;
-            let raised = std::mem::replace(&mut alarms, vault.alarms());
+            let raised = std::mem::replace(&mut alarms, vault.alarms()?);
             alarms
                 .iter()
                 .filter(|alarm| !raised.contains(alarm))
@@ -79,7 +93,10 @@ pub(super) fn run(
         let answer = match request {
             Some((Request::Command(command), client)) => Some((vault.admin(command)?, client)),
             Some((Request::Records, client)) => {
-                let records = storage.snapshot().map_err(|fault| fault.to_string());
+                let records =
+                    storage.as_ref().ok_or_else(|| "the records are in OP-TEE".to_owned());
+                let records =
+                    records.and_then(|it| it.snapshot().map_err(|fault| fault.to_string()));
                 drop(channel::send(&client, &records));
                 None
             }

@@ -5,11 +5,13 @@
 
 #[cfg_attr(not(feature = "kms"), path = "no_kms.rs")]
 mod kms;
+pub(crate) mod optee;
 mod pkcs11;
 
 use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+pub use optee::check_optee;
 pub use pkcs11::{PIN_VARIABLE, TokenKey};
 use sealmq_seal::Secret;
 use sealmq_seal::sign::digest;
@@ -34,6 +36,8 @@ pub enum Store {
     Kms(String),
     /// Wrapped by an AES key on a token.
     Pkcs11(TokenKey),
+    /// In OP-TEE's secure storage, with the whole vault. Only a new node can be made so.
+    Optee,
 }
 
 /// The node that a wrap was made for. The wrap opens under no other.
@@ -69,6 +73,10 @@ impl Site {
     pub fn move_root_key(&self, to: &Store) -> Result<Description> {
         // Two moves would share one temporary file. A running node holds the folder's own lock.
         let _turn = hold(&self.folder().join(SETTINGS))?;
+        ensure!(
+            *to != Store::Optee && self.root_key()?.store != Store::Optee,
+            "a root key moves neither into OP-TEE nor out of it\nhint: make a new node, and revoke this one"
+        );
         let key = load(self)?;
         store(self, &key, to, Owner::of(self.admin(&Command::Status)?)?)?;
         self.root_key()
@@ -92,6 +100,7 @@ impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File => write!(f, "in the file `{FILE}`, unwrapped"),
+            Self::Optee => write!(f, "in OP-TEE's secure storage, which it never leaves"),
             Self::Kms(key) => write!(f, "wrapped by the AWS KMS key {key}"),
             Self::Pkcs11(TokenKey { token, label, .. }) => {
                 write!(f, "wrapped by the key `{label}` on the PKCS#11 token `{token}`")
@@ -115,8 +124,11 @@ pub(crate) fn store(site: &Site, key: &Secret, store: &Store, owner: Owner) -> R
     })
 }
 
+/// The root key or, for a vault in OP-TEE, its name there.
 pub(crate) fn load(site: &Site) -> Result<Secret> {
-    Stored::read(site)?.open().context("cannot unwrap the root key")
+    let stored = Stored::read(site)?;
+    site.check_backend(matches!(stored, Stored::Optee(_)))?;
+    stored.open().context("cannot unwrap the root key")
 }
 
 pub(crate) fn derive(root: &Secret, purpose: &str) -> Secret {
@@ -132,6 +144,7 @@ enum Stored {
     File(Secret),
     Kms { arn: String, owner: Owner, wrap: Vec<u8> },
     Pkcs11 { key: TokenKey, owner: Owner, wrap: pkcs11::Wrap },
+    Optee(Secret),
 }
 
 impl Stored {
@@ -152,6 +165,7 @@ impl Stored {
     fn wrap(root: &Secret, store: &Store, owner: Owner) -> Result<Self> {
         Ok(match store {
             Store::File => Self::File(root.clone()),
+            Store::Optee => Self::Optee(root.clone()),
             Store::Kms(key) => {
                 let (arn, wrap) = kms::wrap(key, &owner, root)?;
                 Self::Kms { arn, owner, wrap }
@@ -165,7 +179,7 @@ impl Stored {
 
     fn open(self) -> Result<Secret> {
         let bytes = match self {
-            Self::File(root) => return Ok(root),
+            Self::File(root) | Self::Optee(root) => return Ok(root),
             Self::Kms { arn, owner, wrap } => kms::unwrap(&arn, &owner, wrap)?,
             Self::Pkcs11 { key, owner, wrap } => key.unwrap(&owner, wrap)?,
         };
@@ -176,6 +190,7 @@ impl Stored {
     fn describe(self) -> Description {
         let (store, owner) = match self {
             Self::File(_) => (Store::File, None),
+            Self::Optee(_) => (Store::Optee, None),
             Self::Kms { arn, owner, .. } => (Store::Kms(arn), Some(owner)),
             Self::Pkcs11 { key, owner, .. } => (Store::Pkcs11(key), Some(owner)),
         };
