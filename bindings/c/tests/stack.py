@@ -34,10 +34,11 @@ def parse(disassembly: str) -> dict[int, Function]:
             assert not op.startswith("blx"), f"{name} calls through a pointer"
             assert op != "bx" or operands == "lr", f"{name} jumps through a pointer"
             target = re.fullmatch(r"(\w+) <([^+]*)>", operands)
+            is_call = re.fullmatch(r"bl(..)?", op)
             if op.startswith("b") and target and target[2] != name:
-                (it.calls if op == "bl" else it.jumps).add(int(target[1], 16))
+                (it.calls if is_call else it.jumps).add(int(target[1], 16))
             else:
-                assert op != "bl", f"{name} calls itself, or into another function"
+                assert not is_call, f"{name} calls itself, or into another function"
                 it.frame += growth(op, operands.strip())
     return functions
 
