@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use sealmq_lab::{brokers, fleet, pipeline, python, suites};
+use sealmq_lab::{brokers, fleet, pipeline, python, suites, vault};
 use serde::Serialize;
 
 use crate::shared;
@@ -21,7 +21,8 @@ pub struct Bench {
     /// How long each measurement runs
     #[arg(long, default_value = "2", value_parser = shared::seconds)]
     seconds: Duration,
-    /// For broker and fanout: only this broker, or the rows whose names start so; may be repeated
+    /// For broker and fanout: only this broker, or the rows whose names start so. For vault:
+    /// only keys, cache or patients. May be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
 }
@@ -40,6 +41,8 @@ enum Name {
     Python,
     /// Enrolling and revoking 500 beds, and a node with 100,000 devices
     Fleet,
+    /// The MQT-TZ paper's experiments on the vault, in OP-TEE too if this machine has it
+    Vault,
 }
 
 impl Bench {
@@ -52,7 +55,10 @@ impl Bench {
         match self.name {
             Name::Broker => self.print(&brokers::broker(&program, self.seconds, &self.only)?),
             Name::Fanout => self.print(&brokers::fanout(&program, self.seconds, &self.only)?),
-            _ if !self.only.is_empty() => bail!("--only is for `bench broker` and `bench fanout`"),
+            Name::Vault => self.print(&vault::run(&program, self.seconds, &self.only)?),
+            _ if !self.only.is_empty() => {
+                bail!("--only is for `bench broker`, `fanout` and `vault`")
+            }
             Name::Pipeline => self.print(&pipeline::run(&program, self.seconds)?),
             Name::Suites => self.print(&suites::run(self.seconds)),
             Name::Python => self.print(&python::run(&program, self.seconds)?),

@@ -1,43 +1,25 @@
 //! What someone on a link, or inside a broker, can learn or change.
 
 mod common;
+mod keys;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use common::*;
+use keys::{channel_keys, files, kdf, stream_key};
 use sealmq_client::DeviceOptions;
 use sealmq_lab::proxy::{Crossing, Fate, Proxy, Way};
 use sealmq_mqtt::{Frame, Packet, Publish, Reason, Version};
 use sealmq_seal::OsRandom;
-use sealmq_seal::channel::ChannelKey;
 use sealmq_seal::device::{DeviceSecret, Sealer};
-use sealmq_seal::sign::VerifyingKey;
 use sealmq_seal::suite::{Cipher, nonce};
-use sealmq_seal::wrap::Expected;
 use sealmq_wire::envelope::{ChannelEnvelope, ChannelHeader, Flags};
-use sealmq_wire::message::{Purpose, Signed, Wrap};
-use sealmq_wire::{Refusal, Suite, versioned};
+use sealmq_wire::{Refusal, Suite};
 
 const READING: &[u8] = b"heart rate 72, a reading that no broker may see";
-
-/// The derivation of docs/protocol.md, written again from that page.
-fn kdf<const N: usize>(secret: &[u8], purpose: &str, context: &[&[u8]]) -> [u8; N] {
-    let (info, mut key) =
-        ([b"sealmq/1 ", purpose.as_bytes(), &[0], &context.concat()].concat(), [0; N]);
-    hkdf::Hkdf::<sha2::Sha256>::from_prk(secret).unwrap().expand(&info, &mut key).unwrap();
-    key
-}
-
-fn files(folder: &Path) -> Vec<u8> {
-    fs::read_dir(folder)
-        .unwrap()
-        .flat_map(|entry| fs::read(entry.unwrap().path()).unwrap_or_default())
-        .collect()
-}
 
 fn memory(process: u32) -> Vec<u8> {
     let (memory, mut dump) = (File::open(format!("/proc/{process}/mem")).unwrap(), Vec::new());
@@ -53,40 +35,6 @@ fn memory(process: u32) -> Vec<u8> {
         dump.append(&mut bytes);
     }
     dump
-}
-
-/// Every key from the top of the channel down to `TOPIC`, from the wrap that a node has for `reader`.
-fn channel_keys(node: &Node, reader: &Identity) -> Vec<[u8; 32]> {
-    let (log, it) = (files(&node.site.broker_folder()), reader.credentials());
-    let wrap = (0..log.len()).find_map(|at| {
-        let (signed, _) = postcard::take_from_bytes::<Signed<Wrap>>(
-            log[at..].strip_prefix(&[versioned::VERSION])?,
-        )
-        .ok()?;
-        let label = versioned::decode::<Wrap>(&signed.body).ok()?.label;
-        (label.recipient == it.membership.id).then_some((signed, label.epoch))
-    });
-    let ((signed, epoch), issuer) =
-        (wrap.unwrap(), identity(&node.add(Role::Reader, "probe", TOPIC).unwrap()));
-    let issuer = &VerifyingKey::from_bytes(&issuer.credentials().membership.home.signing).unwrap();
-    let expected = Expected {
-        site: &it.membership.site,
-        issuer,
-        recipient: it.membership.id,
-        purpose: Purpose::ChannelKeys,
-        epoch,
-        now: 0,
-    };
-    let keys: Vec<ChannelKey> = it.keyring.wrapping().open(&signed, expected).unwrap();
-    let mut keys = vec![
-        serde_json::from_value(serde_json::to_value(&keys[0]).unwrap()["secret"].take()).unwrap(),
-    ];
-    for (purpose, context) in TOPIC.split('/').map(|level| ("level", level)).chain([("topic", "")])
-    {
-        let parent: &[u8; 32] = keys.last().unwrap();
-        keys.push(kdf(parent, purpose, &[context.as_bytes()]));
-    }
-    keys
 }
 
 fn publishes(mut bytes: &[u8]) -> Vec<Publish<'_>> {
@@ -129,14 +77,14 @@ fn no_payload_or_key_is_on_a_link_in_a_broker_s_files_or_in_its_memory() {
     sub.stdout.as_mut().unwrap().read_exact(&mut vec![0; 100 * (READING.len() + 1)]).unwrap();
 
     let secret = &identity(&device).credentials().secrets[0].clone();
-    let channel = channel_keys(&rig.ward, &identity(&reader));
+    let channel = channel_keys(
+        &rig.ward,
+        &identity(&reader),
+        &identity(&device).credentials().membership.home.signing,
+    );
     let mut keys = [&[*secret.secret.expose()], &channel[..]].concat();
     for origin in origins {
-        let stream: [u8; 32] = kdf(
-            secret.secret.expose(),
-            "stream",
-            &[&origin.device.to_be_bytes(), &[0, 1], &origin.stream, TOPIC.as_bytes()],
-        );
+        let stream = stream_key(secret, origin);
         keys.extend(
             Suite::ALL
                 .map(|suite| kdf(&stream, "cipher", &[&[suite as u8]]))
@@ -253,12 +201,13 @@ fn five_readings_past(
 ) -> Reader {
     let (init, plain) = with_port("plain_port");
     let (rig, device, reader) = site_with(init, Init::default());
+    let issuer = identity(&device).credentials().membership.home.signing;
     let (device, spy) =
         (Device::open(device).unwrap(), rig.cloud.add(Role::Reader, "spy", "#").unwrap());
     let mut spying = Reader::open(&spy, &["#"]).unwrap();
     send(&device, b"0");
     next(&mut spying);
-    let (key, mut count) = (*channel_keys(&rig.ward, &identity(&spy)).last().unwrap(), 0);
+    let (key, mut count) = (*channel_keys(&rig.ward, &identity(&spy), &issuer).last().unwrap(), 0);
     let lane = Proxy::start(plain).unwrap();
     lane.rule(move |crossing: &Crossing<'_>| {
         let Some(publish) = crossing.reading().and(crossing.publish()) else { return Fate::Pass };

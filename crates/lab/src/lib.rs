@@ -12,3 +12,4 @@ pub mod proxy;
 pub mod python;
 pub mod rig;
 pub mod suites;
+pub mod vault;
