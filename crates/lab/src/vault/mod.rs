@@ -31,18 +31,18 @@ const PARTS: [&str; 3] = ["keys", "cache", "patients"];
 pub struct Report {
     hardware: String,
     /// Whether this is a virtual Arm machine, whose figures say nothing of any hardware.
-    emulated: bool,
+    pub(crate) emulated: bool,
     /// Why there is no column for OP-TEE, if there is none.
     no_optee: Option<String>,
-    columns: Vec<Column>,
+    pub(crate) columns: Vec<Column>,
 }
 
 #[derive(Debug, Default, Serialize)]
-struct Column {
-    vault: &'static str,
-    steps: Vec<keys::Timing>,
-    caches: Vec<keys::Cache>,
-    patients: Vec<patients::Load>,
+pub(crate) struct Column {
+    pub vault: &'static str,
+    pub steps: Vec<keys::Timing>,
+    pub caches: Vec<keys::Cache>,
+    pub patients: Vec<patients::Load>,
 }
 
 /// A device with a pre-shared secret, which needs no enrolment.
