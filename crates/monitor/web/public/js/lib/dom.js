@@ -107,6 +107,9 @@ export function refocus(focused, container) {
   if (target instanceof HTMLElement && target !== document.activeElement) target.focus({ preventScroll: true });
 }
 
+/** The pixels in a rem. */
+export const remSize = () => parseFloat(getComputedStyle(document.documentElement).fontSize);
+
 /**
  * Runs `action` now, and then every `ms` until the signal aborts.
  * @param {number} ms

@@ -94,7 +94,10 @@ export function form(fields, buttons, action) {
     once(
       element,
       () => action(valuesOf(element)),
-      (error) => fill(failure, problem(error)),
+      (error) => {
+        fill(failure, problem(error));
+        failure.scrollIntoView({ block: "nearest" });
+      },
     );
   });
   return element;

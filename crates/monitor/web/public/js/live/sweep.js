@@ -2,6 +2,7 @@
 // Column N is the Nth slice of time since 1970, so all sweeps of one width keep in step.
 
 import { leastRange } from "../beds/vitals.js";
+import { remSize } from "../lib/dom.js";
 import { ABSENT } from "./trace.js";
 
 /** @import {Trace} from "./trace.js" */
@@ -38,7 +39,7 @@ export class Sweep {
    * @param {number} height
    */
   resize(width, height) {
-    const rem = parseFloat(getComputedStyle(document.documentElement).fontSize);
+    const rem = remSize();
     const span = Math.min(SPAN_S.most, Math.max(SPAN_S.least, width / rem / REM_PER_SECOND));
     this.canvas.width = Math.round(width * devicePixelRatio);
     this.canvas.height = Math.round(height * devicePixelRatio);

@@ -139,7 +139,7 @@ function row(session, limits, group, key) {
     { disabled: session.role !== "administrator", title: "An administrator sets this", ...named("latching") },
     [
       ["none", "None"],
-      ["high", "High priority"],
+      ["high", "High"],
       ["all", "All"],
     ],
     limit?.latching ?? "high",

@@ -2,7 +2,7 @@
 
 import { Tile } from "../beds/tile.js";
 import { Painter } from "../beds/waves.js";
-import { fill, h, Keyed, setText } from "../lib/dom.js";
+import { fill, h, Keyed, remSize, setText } from "../lib/dom.js";
 import { byName } from "../lib/format.js";
 import { nothing } from "../lib/page.js";
 
@@ -58,7 +58,7 @@ export function wardPage(context) {
   };
 
   const arrange = () => {
-    const rem = parseFloat(getComputedStyle(document.documentElement).fontSize);
+    const rem = remSize();
     const layout = fit(tiles.parts.size, grid.clientWidth / rem, grid.clientHeight / rem);
     columns = layout.columns;
     lanes = layout.height > 17 ? 3 : layout.height > 12.5 ? 2 : 1;

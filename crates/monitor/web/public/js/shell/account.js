@@ -42,9 +42,10 @@ export function accountMenu(session, signOut) {
  * Shows emergency access for as long as it lasts.
  * @param {Session} session
  * @param {() => number} now
+ * @param {() => void} ended
  * @param {AbortSignal} signal
  */
-export function emergencyBanner({ emergency }, now, signal) {
+export function emergencyBanner({ emergency }, now, ended, signal) {
   const element = h("div", { class: "emergency", role: "status" });
   const end = async () => adopt(await send("DELETE", "/emergency"));
   let shown = "";
@@ -55,6 +56,7 @@ export function emergencyBanner({ emergency }, now, signal) {
         : "";
     if (text !== shown) fill(element, text && [icon("warning"), h("span", {}, text), button("End it now", end)]);
     element.hidden = !text;
+    if (shown && !text) ended();
     shown = text;
   };
   sessionEvents.addEventListener(

@@ -1,15 +1,15 @@
 // The strip on every page that shows and sounds the most urgent alarms, or that the connection is lost.
 
 import { alarmList } from "../beds/alarm.js";
-import { every, fill, h, setData, setText } from "../lib/dom.js";
+import { every, fill, h, remSize, setData, setText } from "../lib/dom.js";
 import { clock, words } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { Sound } from "../live/sound.js";
 
 /** @import {Station} from "../live/station.js" */
 
-/** The room that one alarm needs, in pixels at the usual size of text. */
-const ALARM_WIDTH = 520;
+/** The room that one alarm needs, and that the buttons beside them do, in rem. */
+const ROOM = { alarm: 33, buttons: 26 };
 
 /**
  * @param {Station} station
@@ -36,10 +36,11 @@ export function alarmBar(station, session, signal) {
   let heard = new Set();
   /** @type {Station["outage"]} */
   let shown = null;
+  let fitting = alarmsThatFit();
 
   const update = () => {
     const alarms = station.connected ? station.alarms : [];
-    const room = station.outage ? 0 : Math.min(3, Math.max(1, Math.floor(innerWidth / ALARM_WIDTH)));
+    const room = station.outage ? 0 : fitting;
     list.show(alarms.slice(0, room));
     setText(more, room ? `${alarms.length - room} more` : `Alarms: ${alarms.length}`);
     more.hidden = alarms.length <= room;
@@ -61,9 +62,17 @@ export function alarmBar(station, session, signal) {
     sound.play(shown && priority !== "high" ? "medium" : priority, began || news !== undefined);
   };
   station.listen(signal, ({ alarms }) => alarms && update());
-  addEventListener("resize", update, { signal });
+  const resize = () => {
+    fitting = alarmsThatFit();
+    update();
+  };
+  addEventListener("resize", resize, { signal });
   signal.addEventListener("abort", () => setData(document.body, { link: undefined }));
   return element;
+}
+
+function alarmsThatFit() {
+  return Math.max(1, Math.floor((innerWidth / remSize() - ROOM.buttons) / ROOM.alarm));
 }
 
 /** @param {NonNullable<Station["outage"]>} outage */

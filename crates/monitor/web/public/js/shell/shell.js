@@ -44,6 +44,7 @@ export function shell(about, session, signOut, signal) {
   const station = new Station();
   const live = session.role !== "auditor";
   if (live) station.connect(signal);
+  if (session.role === "display") stayAwake(signal);
   const pages = PAGES.filter(
     ({ path, roles }) => roles.includes(session.role) && (about.administration || path !== "identities"),
   );
@@ -67,7 +68,13 @@ export function shell(about, session, signOut, signal) {
       accountMenu(session, signOut),
     ),
     live && alarmBar(station, session, signal),
-    emergencyBanner(session, () => station.now(), signal),
+    // The page is shown afresh when emergency access ends, without what only that allowed.
+    emergencyBanner(
+      session,
+      () => station.now(),
+      () => route(),
+      signal,
+    ),
     main,
   );
 
@@ -91,4 +98,18 @@ export function shell(about, session, signOut, signal) {
   };
   addEventListener("hashchange", route, { signal });
   route();
+}
+
+/**
+ * Asks that the screen not be blanked. A browser forgets this whenever the tab is hidden.
+ * @param {AbortSignal} signal
+ */
+function stayAwake(signal) {
+  const request = () =>
+    navigator.wakeLock?.request("screen").then(
+      (lock) => signal.addEventListener("abort", () => lock.release()),
+      () => {},
+    );
+  document.addEventListener("visibilitychange", request, { signal });
+  request();
 }
