@@ -63,7 +63,7 @@ impl<W: Write> Export<W> {
 
 /// Appends `text` and a comma. Publishers choose these names, so an apostrophe disarms whatever a
 /// spreadsheet would run as a formula, also after a character that some locales split cells at.
-fn push_text_cell(row: &mut String, text: &str) {
+pub fn push_text_cell(row: &mut String, text: &str) {
     const SEPARATORS: [char; 5] = [',', ';', '\t', '\r', '\n'];
     let quote = if text.contains(SEPARATORS) || text.contains('"') { "\"" } else { "" };
     row.push_str(quote);

@@ -1,4 +1,4 @@
-//! Readings, WFDB records, vitals CSV and simulated patients.
+//! Readings, WFDB records, vitals CSV, SenML and simulated patients.
 //!
 //! A [`Recording`] or a [`SimulatedPatient`] yields [`Frame`]s, the payloads that a device
 //! publishes. A reader decodes them and may hand them to an [`Export`]. The accepted files and
@@ -23,6 +23,7 @@
 #![forbid(unsafe_code)]
 
 pub mod rows;
+pub mod senml;
 
 mod error;
 mod export;
@@ -35,7 +36,7 @@ mod vitals;
 mod wfdb;
 
 pub use error::{RecordingError, Warning};
-pub use export::Export;
+pub use export::{Export, push_text_cell};
 pub use frame::{Frame, FrameBuilder, FrameError};
 pub use recording::Recording;
 pub use signal::{MISSING, Sample, Sampling, Signal};

@@ -10,7 +10,7 @@ use crate::{Frame, Sampling};
 /// An endless source of one frame per second of signal.
 ///
 /// Each holds `II` (ECG, 360 Hz), `PLETH` (90 Hz) and `RESP_WAVE` (30 Hz), and one reading each
-/// of `HR`, `SpO2`, `RESP` and `TEMP`.
+/// of `HR`, `SpO2`, `RESP`, `TEMP`, `ABPSys`, `ABPDias` and `ABPMean`.
 pub struct SimulatedPatient {
     rng: Rng,
     second: u64,
@@ -18,6 +18,10 @@ pub struct SimulatedPatient {
     breath_rate: Drift,
     spo2: Drift,
     temperature: Drift,
+    systolic: Drift,
+    diastolic: Drift,
+    /// The second at which the first episode begins, if there are any.
+    unwell_from: Option<u64>,
     ecg_scale: f64,
     /// The part of the current breath that has passed, from 0 to 1.
     breath: f64,
@@ -38,6 +42,9 @@ impl SimulatedPatient {
             breath_rate: Drift::new(&mut rng, 12.0..19.0, 0.3),
             spo2: Drift::new(&mut rng, 95.5..98.5, 0.2),
             temperature: Drift::new(&mut rng, 36.4..37.3, 0.01),
+            systolic: Drift::new(&mut rng, 108.0..134.0, 1.0),
+            diastolic: Drift::new(&mut rng, 62.0..80.0, 0.6),
+            unwell_from: None,
             ecg_scale: 0.8 + 0.4 * rng.f64(),
             breath: rng.f64(),
             since_beat_s: rng.f64() * beat_interval_s,
@@ -47,8 +54,22 @@ impl SimulatedPatient {
         }
     }
 
+    /// Gives the patient an episode every three minutes, the first after `first_s` seconds: by turns
+    /// a racing heart and falling oxygen, each bad enough for an alarm.
+    pub fn with_episodes(self, first_s: u64) -> Self {
+        Self { unwell_from: Some(first_s), ..self }
+    }
+
     /// The next second of signal.
     pub fn next_frame(&mut self) -> Frame {
+        let unwell_for = self.unwell_from.and_then(|first| self.second.checked_sub(first));
+        match unwell_for.filter(|since| since % EPISODE_EVERY_S < EPISODE_S) {
+            Some(since) if (since / EPISODE_EVERY_S).is_multiple_of(2) => {
+                self.heart_rate.pull(185.0)
+            }
+            Some(_) => self.spo2.pull(84.0),
+            None => {}
+        }
         let (mut ecg, mut pleth, mut chest) = (Vec::new(), Vec::new(), Vec::new());
         for tick in 0..ECG_HZ {
             self.advance(1.0 / f64::from(ECG_HZ));
@@ -64,6 +85,8 @@ impl SimulatedPatient {
         let spo2 = self.spo2.step(&mut self.rng).min(100.0);
         let breath_rate = self.breath_rate.step(&mut self.rng);
         let temperature = self.temperature.step(&mut self.rng);
+        let systolic = self.systolic.step(&mut self.rng);
+        let diastolic = self.diastolic.step(&mut self.rng);
 
         let mut frame = Frame::builder();
         let mut add = |name, unit, gain: f64, values: &[f64]| {
@@ -83,6 +106,9 @@ impl SimulatedPatient {
         add("SpO2", "%", 1.0, &[spo2]);
         add("RESP", "/min", 1.0, &[breath_rate]);
         add("TEMP", "degC", 10.0, &[temperature]);
+        add("ABPSys", "mmHg", 1.0, &[systolic]);
+        add("ABPDias", "mmHg", 1.0, &[diastolic]);
+        add("ABPMean", "mmHg", 1.0, &[(systolic + 2.0 * diastolic) / 3.0]);
         // Starting again keeps the source endless at any speed, where times would pass their limit.
         self.second = (self.second + 1) % crate::signal::MAX_TIME_S as u64;
         frame.finish().expect("one second of fixed, valid signals")
@@ -139,6 +165,8 @@ impl Iterator for SimulatedPatient {
 const ECG_HZ: u32 = 360;
 const PLETH_HZ: u32 = 90;
 const CHEST_HZ: u32 = 30;
+const EPISODE_EVERY_S: u64 = 180;
+const EPISODE_S: u64 = 25;
 
 /// A bell curve, timed from the R peak.
 struct Wave {
@@ -172,6 +200,10 @@ impl Drift {
     fn new(rng: &mut Rng, range: Range<f64>, largest_step: f64) -> Self {
         let usual = range.start + rng.f64() * (range.end - range.start);
         Self { value: usual, usual, largest_step }
+    }
+
+    fn pull(&mut self, towards: f64) {
+        self.value += 0.2 * (towards - self.value);
     }
 
     fn step(&mut self, rng: &mut Rng) -> f64 {
