@@ -1,9 +1,11 @@
 //! `demo`: beds, a ward node, a cloud node and a reader, all real, in a temporary folder.
 
+mod dashboard;
 mod hops;
 mod tally;
 
 use std::fs::File;
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -11,11 +13,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use sealmq_client::{Delivery, Device, Event, Reader};
+use sealmq_client::{Delivery, Device, Event, Notice, Reader};
 use sealmq_lab::rig::{Rig, Role, WARD_TOPICS};
 use sealmq_signals::{Export, Frame, Recording, SimulatedPatient};
 use sealmq_vault::admin::NewMember;
 
+use self::dashboard::Dashboard;
 use self::tally::{Arrivals, Tally};
 use crate::publish::Outlet;
 use crate::replay::{self, Speed};
@@ -34,12 +37,16 @@ pub struct Demo {
     /// How many times faster than real time, or `max`
     #[arg(long, value_name = "X|max", default_value = "1")]
     speed: Speed,
-    /// Stop after this long [default: at the record's end, or after 10 s]
+    /// Stop after this long [default: at the record's end, or for simulated patients at
+    /// Ctrl-C in a terminal, and after 10 s elsewhere]
     #[arg(long, value_name = "S", value_parser = shared::seconds)]
     seconds: Option<Duration>,
     /// Write what the reader received, as bed,signal,time_s,value
     #[arg(long, value_name = "OUT.csv")]
     export: Option<PathBuf>,
+    /// The dashboard's port [default: any free one]
+    #[arg(long, value_name = "PORT")]
+    web_port: Option<u16>,
 }
 
 impl Demo {
@@ -78,22 +85,31 @@ impl Demo {
             rig.ward.port, rig.cloud.port
         );
 
+        // Nobody can watch at full speed, so that is left to the path itself.
+        let shown =
+            (!self.speed.is_max()).then(|| Dashboard::start(&rig.cloud, &beds, self.web_port));
+        let dashboard = shown.transpose()?;
+        let watched = dashboard.is_some() && std::io::stdout().is_terminal() && export.is_none();
+
         let (start, failed) = (Instant::now(), AtomicBool::new(false));
         let limit = self
             .seconds
-            .or(self.record.is_none().then_some(Duration::from_secs(10)))
+            .or((self.record.is_none() && !watched).then_some(Duration::from_secs(10)))
             .unwrap_or(Duration::MAX);
         let stop = || {
             interrupted.load(Ordering::Relaxed)
                 || failed.load(Ordering::Relaxed)
                 || start.elapsed() >= limit
         };
-        let mut arrivals = Arrivals::new(start);
+        let mut arrivals = Arrivals::new(start, watched);
         let mut take = |wait| match reader.recv_timeout(wait)? {
             Some(Event::Message(message)) => {
                 let frame = Frame::decode(&message.payload)?;
                 if arrivals.total() == 0 {
                     hops::show(&rig, &message, &frame)?;
+                    if watched {
+                        println!("Ctrl-C ends the demo.\n");
+                    }
                 }
                 arrivals.note(&message, &frame);
                 export
@@ -102,7 +118,14 @@ impl Demo {
                     .context("cannot write the export")?;
                 Ok(Some(arrivals.total()))
             }
-            Some(Event::Notice(notice)) => Err(anyhow!("the reader reports: {notice}")),
+            Some(Event::Notice(notice @ Notice::Refused { .. })) => {
+                Err(anyhow!("the reader reports: {notice}"))
+            }
+            // Whether anything was lost shows in the tally.
+            Some(Event::Notice(notice)) => {
+                eprintln!("the reader reports: {notice}");
+                Ok(Some(arrivals.total()))
+            }
             None => Ok(None),
         };
         let sent = thread::scope(|scope| {
@@ -129,6 +152,7 @@ impl Demo {
             anyhow::Ok(sent)
         })?;
 
+        drop(dashboard);
         let intact = arrivals.summarise(&rig, &beds, &sent, reader.counters())?;
         if let Some((export, path)) = export.zip(self.export) {
             println!("\nwrote {} rows to {}", export.rows(), path.display());
@@ -166,13 +190,12 @@ impl Demo {
                 .filter(|_| bed == 1)
                 .for_each(|warning| eprintln!("warning: {warning}"));
         } else {
-            replay::play(
-                &mut outlet,
-                SimulatedPatient::new(1, bed).map(Ok),
-                self.speed,
-                stop,
-                note,
-            )?;
+            let patient = SimulatedPatient::new(1, bed);
+            let patient = match bed % 8 {
+                3 => patient.with_episodes(20 + u64::from(bed / 8) * 45),
+                _ => patient,
+            };
+            replay::play(&mut outlet, patient.map(Ok), self.speed, stop, note)?;
         }
         outlet.finish().map(|()| tally)
     }

@@ -29,6 +29,8 @@ pub struct Arrivals {
     last: Duration,
     /// When progress was last printed, and how many had arrived.
     shown: (Duration, usize),
+    /// Whether it may run for hours, so that progress must not scroll the address away.
+    watched: bool,
 }
 
 impl Tally {
@@ -40,13 +42,14 @@ impl Tally {
 }
 
 impl Arrivals {
-    pub fn new(start: Instant) -> Self {
+    pub fn new(start: Instant, watched: bool) -> Self {
         Self {
             beds: HashMap::new(),
             latencies_ms: Vec::new(),
             start,
             last: Duration::ZERO,
             shown: (Duration::ZERO, 0),
+            watched,
         }
     }
 
@@ -59,7 +62,9 @@ impl Arrivals {
         self.latencies_ms.push(Now::read().wall.saturating_sub(message.device_time) as f64 / 1e3);
         self.last = self.start.elapsed();
         let (then, before) = self.shown;
-        if self.last - then >= Duration::from_millis(1900) {
+        if self.last - then
+            >= Duration::from_millis(1900).max(if self.watched { then } else { Duration::ZERO })
+        {
             let (total, recent) = (self.total(), &mut self.latencies_ms[before..]);
             let rate = recent.len() as f64 / (self.last - then).as_secs_f64();
             println!(

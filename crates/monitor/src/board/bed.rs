@@ -1,0 +1,200 @@
+//! One bed's present state.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sealmq_signals::MISSING;
+use sealmq_wire::envelope::StreamId;
+
+use super::channel::{Channel, State};
+use crate::reading::{Arrival, Content, Numeric, Reading, Vital, Wave, WaveKind};
+use crate::store::patients::Person;
+use crate::time::{HOUR, Millis, SECOND};
+
+/// A number that was taken this long before its message was sealed is backfill.
+const CURRENT_WITHIN: Millis = 10 * SECOND;
+const BACKFILL_SHOWN: Duration = Duration::from_secs(5);
+const UNPARSED_SHOWN: Duration = Duration::from_secs(60);
+/// How much of each wave is kept for a screen that starts to watch, in time and at most in samples.
+const RECENT: (f64, usize) = (8e3, 16_000);
+const MAX_WAVES: usize = 32;
+pub const MAX_GAPS: usize = 64;
+
+#[derive(Default)]
+pub struct Bed {
+    pub vitals: BTreeMap<Vital, Value>,
+    /// The one for a tile comes first.
+    pub waves: Vec<Trace>,
+    /// The device that was last heard here, and the time of the latest message.
+    pub device: Option<Arc<str>>,
+    pub heard: Millis,
+    pub patient: Option<Person>,
+    pub gaps: BTreeSet<StreamId>,
+    pub image: Option<Millis>,
+    /// Until when to show that backfill came, and that a payload was not understood.
+    pub backfill: Option<Duration>,
+    pub unparsed: Option<Duration>,
+    /// For a bed that sent before a restart and has not since: when to give up waiting.
+    pub awaited: Option<Duration>,
+}
+
+pub struct Value {
+    pub channel: Channel,
+    pub value: Option<f64>,
+    pub derived: bool,
+    /// When the device sent it.
+    pub sent: Millis,
+    /// Since when it has been past an ordinary limit, and a critical one.
+    pub past_since: [Option<Duration>; 2],
+}
+
+pub struct Trace {
+    pub channel: Channel,
+    /// Never empty.
+    pub recent: VecDeque<Arc<Wave>>,
+}
+
+impl Bed {
+    /// Takes in all but the live signals, which it gives back.
+    pub fn sort(
+        &mut self,
+        now: Duration,
+        arrival: &Arrival,
+        reading: Reading,
+    ) -> (Vec<Numeric>, Vec<Wave>) {
+        (self.device, self.heard) = (Some(arrival.device.clone()), self.heard.max(arrival.time));
+        match reading.content {
+            Content::Image(_) => self.image = self.image.max(Some(arrival.time)),
+            Content::Unparsed(_) if arrival.live => self.unparsed = Some(now + UNPARSED_SHOWN),
+            Content::Signals { mut numerics, waves } if arrival.live => {
+                let count = numerics.len();
+                numerics.retain(|numeric| numeric.time >= arrival.time - CURRENT_WITHIN);
+                if numerics.len() < count {
+                    self.backfill = Some(now + BACKFILL_SHOWN);
+                }
+                return (numerics, waves);
+            }
+            _ => self.backfill = Some(now + BACKFILL_SHOWN),
+        }
+        Default::default()
+    }
+
+    pub fn take_numeric(&mut self, now: Duration, arrival: &Arrival, numeric: &Numeric) {
+        let Some(vital) = numeric.vital else { return };
+        // A cuff is silent between measurements, however often its monitor reports.
+        let cuff = vital.sensor() == Vital::NbpSys;
+        let interval = numeric.interval.filter(|_| !cuff);
+        let held = self.vitals.entry(vital).or_insert_with(|| Value {
+            channel: Channel::new(arrival, interval, vital.is_occasional()),
+            value: None,
+            derived: numeric.derived,
+            sent: 0,
+            past_since: [None; 2],
+        });
+        let Channel { state, time, .. } = held.channel;
+        let between =
+            cuff && numeric.raw.is_none() && state == State::Live && numeric.time < time + HOUR;
+        // A heart rate that the monitor counts is no match for the device's own.
+        if between || numeric.derived && !held.derived && state != State::Stale {
+            return;
+        }
+        held.channel.hear(now, arrival, numeric.time, numeric.value.is_none());
+        (held.value, held.derived, held.sent) = (numeric.value, numeric.derived, arrival.time);
+    }
+
+    /// Gives the wave back with its place among the bed's, unless the bed has too many.
+    pub fn take_wave(
+        &mut self,
+        now: Duration,
+        arrival: &Arrival,
+        wave: Wave,
+    ) -> Option<(usize, Arc<Wave>)> {
+        let wave = Arc::new(wave);
+        let at = match self.waves.iter().position(|trace| trace.latest().signal == wave.signal) {
+            Some(at) => at,
+            None if self.waves.len() >= MAX_WAVES => return None,
+            None => {
+                let at = self.waves.partition_point(|trace| rank(trace.latest()) <= rank(&wave));
+                let channel = Channel::new(arrival, Some(SECOND), false);
+                self.waves.insert(at, Trace { channel, recent: VecDeque::new() });
+                at
+            }
+        };
+        let Trace { channel, recent } = &mut self.waves[at];
+        channel.hear(now, arrival, arrival.time, wave.samples.iter().all(|it| *it == MISSING));
+        // Each piece costs as much to keep as some tens of samples.
+        let size = |wave: &Wave| wave.samples.len() + 32;
+        let mut held: usize = recent.iter().map(|it| size(it)).sum();
+        while let Some(old) = recent.front()
+            && (held > RECENT.1 || (wave.time - old.time).abs() > RECENT.0)
+        {
+            held -= size(old);
+            recent.pop_front();
+        }
+        recent.push_back(wave.clone());
+        Some((at, wave))
+    }
+
+    /// Lets time pass, and says whether that changed anything.
+    pub fn age(&mut self, now: Duration) -> bool {
+        let flags = [&mut self.backfill, &mut self.unparsed];
+        let lapsed =
+            flags.map(|flag| flag.take_if(|until| *until <= now).is_some()).contains(&true);
+        self.channels_mut().fold(lapsed, |changed, channel| channel.age(now) | changed)
+    }
+
+    pub fn state(&self) -> State {
+        // A cuff's last value does not make a bed live whose other signals have stopped.
+        let continuous = self.channels().any(|channel| !channel.is_spot());
+        let any =
+            |state| self.channels().any(|it| it.state == state && !(continuous && it.is_spot()));
+        match () {
+            () if any(State::Live) && self.gaps.is_empty() => State::Live,
+            () if any(State::Live) => State::Gap,
+            () if any(State::SensorOff) => State::SensorOff,
+            () if self.backfill.is_some() => State::Backfill,
+            () => State::Stale,
+        }
+    }
+
+    /// Stops expecting what has stopped, if the rest still comes.
+    pub fn forget_missed(&mut self) {
+        if self.channels().any(|channel| channel.state != State::Stale && !channel.is_spot()) {
+            self.vitals.retain(|_, held| !held.channel.is_missed());
+            self.waves.retain(|trace| !trace.channel.is_missed());
+        }
+    }
+
+    /// The devices that send here, the one heard last first.
+    pub fn devices(&self) -> Vec<&str> {
+        let mut devices = Vec::new();
+        for device in self.device.iter().chain(self.channels().map(|channel| &channel.device)) {
+            if !devices.contains(&&**device) {
+                devices.push(&**device);
+            }
+        }
+        devices
+    }
+
+    pub fn channels(&self) -> impl Iterator<Item = &Channel> {
+        let vitals = self.vitals.values().map(|held| &held.channel);
+        vitals.chain(self.waves.iter().map(|trace| &trace.channel))
+    }
+
+    pub fn channels_mut(&mut self) -> impl Iterator<Item = &mut Channel> {
+        let vitals = self.vitals.values_mut().map(|held| &mut held.channel);
+        vitals.chain(self.waves.iter_mut().map(|trace| &mut trace.channel))
+    }
+}
+
+impl Trace {
+    pub fn latest(&self) -> &Wave {
+        self.recent.back().expect("a trace is made with its first wave")
+    }
+}
+
+/// Lead II is the one that monitors show first.
+fn rank(wave: &Wave) -> (WaveKind, bool) {
+    (wave.kind, !matches!(&*wave.signal, "II" | "MLII"))
+}

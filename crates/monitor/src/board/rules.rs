@@ -1,0 +1,128 @@
+//! Which alarms a bed's state calls for.
+
+use std::time::Duration;
+
+use sealmq_client::sans_io::Now;
+
+use super::alarm::{Alarms, Cause, Condition, Kind, Priority};
+use super::bed::{Bed, Value};
+use super::channel::State;
+use super::limits::Limits;
+use crate::access::{Wards, ward_of};
+use crate::reading::Vital;
+
+/// A sensor that was off for a single sample still shows for this long.
+const OFF_SHOWN: Duration = Duration::from_secs(5);
+
+/// Raises and clears one bed's alarms. While `expecting` is false, no new silence is reported.
+pub fn apply(
+    now: Now,
+    id: &str,
+    bed: &mut Bed,
+    limits: &Limits,
+    expecting: bool,
+    alarms: &mut Alarms,
+) {
+    let (mut gone, mut present) = (alarms.at(id), Vec::new());
+    let mut past = Vec::new();
+    for (&vital, held) in &mut bed.vitals {
+        let found = past_limit(now.steady, id, vital, held, limits);
+        present.extend(found.map(|(priority, text)| (Kind::Limit, Some(vital), priority, text)));
+        past.extend(held.past_since[0].map(|_| vital));
+    }
+    present.extend(sensors_off(now.steady, bed));
+    if expecting || gone.iter().any(|cause| cause.kind == Kind::Silent) {
+        present
+            .extend(silence(now.steady, bed).map(|it| (Kind::Silent, None, Priority::Medium, it)));
+    }
+    if !bed.gaps.is_empty() {
+        present.push((Kind::Gap, None, Priority::Low, "Readings are missing".into()));
+    }
+    if bed.unparsed.is_some() {
+        present.push((Kind::Unparsed, None, Priority::Low, "A reading was not understood".into()));
+    }
+    for (kind, vital, priority, text) in present {
+        gone.retain(|cause| (cause.kind, cause.vital) != (kind, vital));
+        let reading_time = vital.and_then(|vital| bed.vitals.get(&vital)).map(|held| held.sent);
+        let wards = Wards::from_iter([ward_of(id)]);
+        alarms.raise(
+            now,
+            Cause::new(kind, id, vital),
+            Condition { priority, text, wards, reading_time },
+        );
+    }
+    for cause in gone {
+        match cause.vital.filter(|_| cause.kind == Kind::Limit) {
+            // It is past a limit again, and waits out the delay.
+            Some(vital) if past.contains(&vital) => {}
+            Some(vital) => {
+                // A reading that stops is not one that has recovered.
+                let recovered =
+                    bed.vitals.get(&vital).is_some_and(|it| it.channel.state == State::Live);
+                alarms.clear(now, &cause, |it| !recovered || limits.get(id, vital).latches(it));
+            }
+            None => alarms.clear(now, &cause, |_| false),
+        }
+    }
+}
+
+fn past_limit(
+    now: Duration,
+    id: &str,
+    vital: Vital,
+    held: &mut Value,
+    limits: &Limits,
+) -> Option<(Priority, String)> {
+    let (limit, value) =
+        (limits.get(id, vital), held.value.filter(|_| held.channel.state == State::Live));
+    let passed = value.map_or([None; 2], |value| limit.passed(value));
+    for (since, passed) in held.past_since.iter_mut().zip(passed) {
+        *since = passed.map(|_| since.unwrap_or(now));
+    }
+    let lasted = |level: usize| {
+        let since = held.past_since[level]?;
+        passed[level].filter(|_| (now - since).as_secs_f64() >= limit.delay_s)
+    };
+    let critical = lasted(1).map(|bound| (Priority::High, bound));
+    let (priority, bound) = critical.or(lasted(0).map(|bound| (limit.priority, bound)))?;
+    let side = if value? < bound { "below" } else { "above" };
+    Some((priority, format!("{} {} {side} {bound}", vital.label(), value?)))
+}
+
+fn sensors_off(now: Duration, bed: &Bed) -> Vec<(Kind, Option<Vital>, Priority, String)> {
+    let vitals =
+        bed.vitals.iter().map(|(vital, it)| (Some(vital.sensor()), &it.channel, it.derived));
+    let waves = bed.waves.iter().map(|it| (it.latest().kind.sensor(), &it.channel, false));
+    let mut found: Vec<(Kind, Option<Vital>, Priority, String)> = Vec::new();
+    for (sensor, channel, derived) in waves.chain(vitals) {
+        let off = channel.state == State::SensorOff
+            || channel.off_at.is_some_and(|at| now < at + OFF_SHOWN);
+        if off && !found.iter().any(|it| it.1 == sensor) {
+            let urgent = matches!(sensor, Some(Vital::Hr | Vital::Spo2));
+            let text = match sensor {
+                _ if derived => "No beat found in the ECG".into(),
+                Some(sensor) => format!("{} sensor off", sensor.sensor_label()),
+                None => "A sensor is off".into(),
+            };
+            found.push((
+                Kind::SensorOff,
+                sensor,
+                if urgent { Priority::Medium } else { Priority::Low },
+                text,
+            ));
+        }
+    }
+    found
+}
+
+fn silence(now: Duration, bed: &Bed) -> Option<String> {
+    if bed.awaited.is_some_and(|until| until <= now) {
+        return Some("No readings since the monitor started".into());
+    }
+    let device = &bed.channels().find(|channel| channel.is_missed())?.device;
+    let mut rest = bed.channels().filter(|it| it.device == *device && !it.is_spot());
+    Some(match rest.all(|channel| channel.state == State::Stale) {
+        true => format!("No readings from {device}"),
+        false => format!("Some readings from {device} have stopped"),
+    })
+}
