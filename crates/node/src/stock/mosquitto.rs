@@ -148,7 +148,7 @@ fn rights(member: &MemberInfo, homes: &BTreeMap<&str, &str>, side: Side) -> Stri
             let reports = branch.iter().map(|node| bulletin::topic(node, "+"));
             let answers = [control::request("+", "+"), control::inbox("+", "+", "#")];
             let news = bulletins().into_iter().filter(|_| branch.len() > 1);
-            lines("read", requests.chain([control::POLICY.into()]).chain(news))
+            lines("read", requests.chain([sealmq_broker::STOCK_POLICY.into()]).chain(news))
                 + &own
                 + &lines("write", topics.chain(reports).chain(answers))
         }
