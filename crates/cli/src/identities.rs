@@ -76,6 +76,9 @@ pub struct Add {
     /// A new folder for it; for a gateway, a new file
     #[arg(long, value_name = "PATH")]
     out: PathBuf,
+    /// On the authority: add it for this gateway, whose own administrator then sees no token
+    #[arg(long, value_name = "NAME")]
+    gateway: Option<String>,
 }
 
 #[derive(Args)]
@@ -203,7 +206,7 @@ impl Add {
         let own = newcomer.member.keys.is_some();
         let stock = via.map(|via| via.stock(&site, role == Role::Reader, Some(&self.name)));
         let stock = stock.transpose()?.flatten();
-        site.add(vec![newcomer])?;
+        site.add_for(self.gateway.as_deref(), vec![newcomer])?;
         stock.iter().try_for_each(|stock| Identity::set_stock(&self.out, stock))?;
         let (out, node) = (self.out.display(), site.settings()?.vault);
         let next = match role {
@@ -213,6 +216,9 @@ impl Add {
                 let cloud = site.stock(Side::Cloud).ok().flatten();
                 let cloud = cloud.map(|it| format!(" --cloud {}", sealmq_node::stock_url(&it)));
                 format!("sealmq init --site DIR --join {out}{}", cloud.unwrap_or_default())
+            }
+            _ if self.gateway.is_some() => {
+                format!("connect to that gateway, with the files in {out}")
             }
             _ if own => format!("connect with its own certificate and key, trusting {out}/ca.pem"),
             _ => format!(

@@ -22,6 +22,9 @@ pub struct Import {
     /// Where to write an identity folder for each device, under its name
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
+    /// On the authority: add them for this gateway, whose own administrator then sees no token
+    #[arg(long, value_name = "NAME")]
+    gateway: Option<String>,
     #[command(flatten)]
     via: Via,
 }
@@ -39,10 +42,15 @@ impl Import {
             preshared: false,
         };
         let stock = self.via.stock(&site, false, None)?;
-        site.add(entries.iter().map(newcomer).collect()).map_err(|error| {
-            let Some(Denied::Entry(index, why)) = error.downcast_ref() else { return error };
-            anyhow!("{file}: {}", device_list::at(entries[*index].line, why, device_list::CORRECT))
-        })?;
+        site.add_for(self.gateway.as_deref(), entries.iter().map(newcomer).collect()).map_err(
+            |error| {
+                let Some(Denied::Entry(index, why)) = error.downcast_ref() else { return error };
+                anyhow!(
+                    "{file}: {}",
+                    device_list::at(entries[*index].line, why, device_list::CORRECT)
+                )
+            },
+        )?;
         let devices = if entries.len() == 1 { "device" } else { "devices" };
         println!("added {} {devices}; keep each folder in {out} secret", entries.len());
         if let Some(stock) = &stock {

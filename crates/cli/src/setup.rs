@@ -37,6 +37,10 @@ pub struct Init {
     name: Option<String>,
     #[command(flatten)]
     root_key: crate::root_key::StoreFlags,
+    /// Where to hold the keys: in a sandboxed process, or in Arm TrustZone under OP-TEE
+    #[arg(long, value_name = "BACKEND", value_parser = ["process", "optee"], ignore_case = true)]
+    #[arg(conflicts_with = "root_key")]
+    vault: Option<String>,
     #[command(flatten)]
     cloud: CloudFlags,
 }
@@ -88,7 +92,12 @@ impl Init {
             ports: ports.into_iter().filter_map(|(key, port)| Some((key, port?))).collect(),
             join: self.join,
             cloud: self.cloud.settings(),
-            root_key: self.root_key.store()?,
+            root_key: match (self.root_key.store()?, self.vault) {
+                (_, Some(vault)) if vault.eq_ignore_ascii_case("optee") => {
+                    sealmq_node::root_key::Store::Optee
+                }
+                (store, _) => store,
+            },
         };
         init.run(&self.site.site)?;
         let folder = self.site.site.display();

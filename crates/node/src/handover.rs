@@ -40,14 +40,24 @@ pub struct Newcomer {
 impl Site {
     /// Adds all of `newcomers` or none. If one is at fault, the error is a
     /// [`Denied::Entry`](sealmq_vault::admin::Denied::Entry) with its place.
-    pub fn add(&self, mut newcomers: Vec<Newcomer>) -> Result<()> {
+    pub fn add(&self, newcomers: Vec<Newcomer>) -> Result<()> {
+        self.add_for(None, newcomers)
+    }
+
+    /// Like [`add`](Self::add). With a `gateway`, they will connect to that, and this node must be
+    /// the authority.
+    pub fn add_for(&self, gateway: Option<&str>, mut newcomers: Vec<Newcomer>) -> Result<()> {
         // A token is shown once, so find out now if there is nowhere to put it.
         newcomers
             .iter()
             .try_for_each(|newcomer| check_vacant(&newcomer.out, newcomer.member.role))?;
         let keyrings: Vec<_> = newcomers.iter_mut().map(make_keys).collect();
         let members = newcomers.iter().map(|newcomer| newcomer.member.clone()).collect();
-        let Answer::Added(issued) = self.admin(&Command::Add(members))? else {
+        let command = match gateway {
+            Some(gateway) => Command::AddAt(gateway.into(), members),
+            None => Command::Add(members),
+        };
+        let Answer::Added(issued) = self.admin(&command)? else {
             bail!("the vault gave no tokens")
         };
         let work = Mutex::new(newcomers.iter().zip(keyrings).zip(issued));
