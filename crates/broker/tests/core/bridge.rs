@@ -74,6 +74,10 @@ fn l6_a_parent_that_withholds_acknowledgements_raises_an_alarm() {
         pair.ward.wait_ms(1000);
         pair.flow();
     }
+    // The vault has been told, with nobody asking, and at most once a second.
+    let last = pair.ward.vault().reports.pop().unwrap();
+    assert!(last.problems[0].contains("acknowledges nothing"));
+    assert!(last.oldest_queued_ms >= Some(11_000) && pair.ward.vault().reports.len() <= 14);
     assert_eq!(pair.ward.alarms(), [AlarmKind::UplinkStalled]);
     assert!(pair.ward.status().uplink.unwrap().oldest_age_ms >= Some(12_000));
     pair.cloud.hold_syncs = false;

@@ -82,25 +82,6 @@ fn no_peer_publishes_a_report_or_anothers_bulletin() {
 }
 
 #[test]
-fn l6_the_vault_is_told_of_a_stalled_uplink_with_nobody_asking() {
-    let mut pair = Pair::new();
-    let bed = pair.ward.login("bed");
-    pair.link();
-    pair.flow();
-    pair.cloud.hold_syncs = true;
-    pair.ward.send_readings(bed, 0..1);
-    for _ in 0..12 {
-        pair.ward.wait_ms(1000);
-        pair.flow();
-    }
-    let last = pair.ward.vault().reports.pop().unwrap();
-    assert!(
-        last.problems[0].contains("acknowledges nothing") && last.oldest_queued_ms >= Some(11_000)
-    );
-    assert!(pair.ward.vault().reports.len() <= 14);
-}
-
-#[test]
 fn an_idle_broker_reports_once_to_each_vault() {
     let mut rig = Rig::ward();
     rig.wait_ms(60_000);
