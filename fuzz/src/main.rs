@@ -105,6 +105,9 @@ fn signals(bytes: &[u8]) {
         );
     }
     drop(sealmq_signals::Header::parse(bytes));
+    for record in sealmq_signals::senml::parse(bytes, 1.8e9).unwrap_or_default() {
+        assert!(record.name.is_char_boundary(record.base_len) && record.time_s.is_finite());
+    }
     for frame in sealmq_signals::Recording::from_csv(bytes).into_iter().flatten().flatten() {
         assert!(sealmq_signals::Frame::decode(frame.as_bytes()).is_ok());
     }

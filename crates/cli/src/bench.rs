@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use sealmq_lab::{brokers, fleet, pipeline, python, suites, vault};
+use sealmq_lab::{brokers, fleet, monitor, pipeline, python, suites, vault};
 use serde::Serialize;
 
 use crate::shared;
@@ -41,6 +41,8 @@ enum Name {
     Python,
     /// Enrolling and revoking 500 beds, and a node with 100,000 devices
     Fleet,
+    /// 1,000 beds stored and watched by the monitor, for ten times --seconds
+    Monitor,
     /// The MQT-TZ paper's experiments on the vault, in OP-TEE too if this machine has it
     Vault,
 }
@@ -63,6 +65,7 @@ impl Bench {
             Name::Suites => self.print(&suites::run(self.seconds)),
             Name::Python => self.print(&python::run(&program, self.seconds)?),
             Name::Fleet => self.print(&fleet::run(&program)?),
+            Name::Monitor => self.print(&monitor::run(&program, 1000, 10 * self.seconds)?),
         }
     }
 
