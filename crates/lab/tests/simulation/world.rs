@@ -397,7 +397,7 @@ impl World {
                     assert_eq!(message.origin, self.identities[&number]);
                     self.uncommitted.push(number);
                 }
-                Event::Notice(Notice::WaitingForKey(_)) => {}
+                Event::Notice(Notice::WaitingForKey(_) | Notice::Gateway(_)) => {}
                 Event::Notice(notice) => panic!("{notice}"),
             }
         }
