@@ -1,11 +1,13 @@
 //! `bench`.
 
 use std::fmt::Display;
+use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-use sealmq_lab::{brokers, fleet, monitor, pipeline, python, suites, vault};
+use sealmq_lab::{brokers, fleet, monitor, papers, pipeline, python, suites, vault};
 use serde::Serialize;
 
 use crate::shared;
@@ -21,10 +23,15 @@ pub struct Bench {
     /// How long each measurement runs
     #[arg(long, default_value = "2", value_parser = shared::seconds)]
     seconds: Duration,
-    /// For broker and fanout: only this broker, or the rows whose names start so. For vault:
-    /// only keys, cache or patients. May be repeated
+    /// Only this broker, experiment or part, or the rows whose names start so; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
+    /// For papers: the folder for papers.csv, papers.json and papers.html
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    out: PathBuf,
+    /// One measurement of `bench papers`, in a process of its own
+    #[arg(long, hide = true)]
+    worker: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -45,10 +52,15 @@ enum Name {
     Monitor,
     /// The MQT-TZ paper's experiments on the vault, in OP-TEE too if this machine has it
     Vault,
+    /// The five papers' experiments, with each paper's figures and conclusions beside them
+    Papers,
 }
 
 impl Bench {
     pub fn run(self) -> Result<()> {
+        if let Some(job) = &self.worker {
+            return papers::work(job).map(|result| println!("{result}"));
+        }
         if cfg!(debug_assertions) {
             eprintln!("warning: this is a debug build; measure with `cargo run --release`");
         }
@@ -58,8 +70,16 @@ impl Bench {
             Name::Broker => self.print(&brokers::broker(&program, self.seconds, &self.only)?),
             Name::Fanout => self.print(&brokers::fanout(&program, self.seconds, &self.only)?),
             Name::Vault => self.print(&vault::run(&program, self.seconds, &self.only)?),
+            Name::Papers => {
+                let out = self.out.display();
+                fs::create_dir_all(&self.out).with_context(|| format!("cannot make {out}"))?;
+                let report = papers::run(&program, self.seconds, &self.only)?;
+                self.print(&report)
+                    .and(report.write(&self.out))
+                    .map(|()| eprintln!("\nwrote papers.html, papers.csv and papers.json in {out}"))
+            }
             _ if !self.only.is_empty() => {
-                bail!("--only is for `bench broker`, `fanout` and `vault`")
+                bail!("this benchmark has no parts to choose with --only")
             }
             Name::Pipeline => self.print(&pipeline::run(&program, self.seconds)?),
             Name::Suites => self.print(&suites::run(self.seconds)),

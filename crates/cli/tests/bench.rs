@@ -80,3 +80,32 @@ fn every_suite_and_auto_are_timed_at_every_size() {
         |name| said.lines().find(|line| line.starts_with(name)).unwrap().split_whitespace().count();
     assert!(["bytes", "aegis-128l", "salsa20-blake2b", "auto  "].map(row) == [11; 4], "{said}");
 }
+
+#[test]
+fn papers_writes_every_experiment_to_three_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let output =
+        sealmq(folder.path(), "bench papers --seconds 0.02 --out report").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let read = |name| std::fs::read_to_string(folder.path().join("report").join(name)).unwrap();
+    let (report, csv, page): (Value, _, _) = (
+        serde_json::from_str(&read("papers.json")).unwrap(),
+        read("papers.csv"),
+        read("papers.html"),
+    );
+    let experiments = report["experiments"].as_array().unwrap();
+    let figures: Vec<_> =
+        experiments.iter().flat_map(|it| it["figures"].as_array().unwrap()).collect();
+    assert!(figures.iter().all(|it| it["median"].as_f64().is_some_and(|median| median >= 0.0)));
+    assert_eq!(csv.lines().count(), 1 + figures.len());
+    for experiment in experiments {
+        assert!(experiment["findings"][0]["agrees"].is_boolean());
+        assert!(page.contains(&format!("id=\"{}\"", experiment["name"].as_str().unwrap())));
+    }
+    // Its keys are seeded, so every cipher passes every time.
+    assert_eq!(
+        (&experiments[2]["name"], &experiments[2]["findings"][0]["agrees"]),
+        (&json!("entropy"), &json!(true))
+    );
+    assert!(page.contains("<svg") && !page.contains("src=") && !page.contains("<link"));
+}

@@ -7,6 +7,7 @@ pub mod drill;
 pub mod fleet;
 pub mod measure;
 pub mod monitor;
+pub mod papers;
 pub mod pipeline;
 pub mod proxy;
 pub mod python;

@@ -12,7 +12,7 @@ use sealmq_mqtt::{
 const FILTERS_PER_PACKET: usize = 100;
 
 /// A client without its sockets. What it has to say, it appends to `out`.
-pub(super) trait Client {
+pub(crate) trait Client {
     fn connect(&mut self, out: &mut Vec<u8>) -> Result<()>;
 
     fn disconnected(&mut self);
@@ -62,14 +62,14 @@ pub(super) trait Client {
 
 /// A count of messages, with a sum that a duplicate in place of a lost message would upset.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     pub count: u64,
     sum: u64,
 }
 
 /// What one subscriber has received.
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(crate) struct Inbox {
     pub tally: Tally,
     /// Each message's time on the way, in milliseconds, if that is wanted.
     pub latencies: Option<Vec<f64>>,

@@ -27,7 +27,7 @@ use crate::rig::{Node, Role, free_port, wait_for};
 pub(super) const OURS: &str = "sealmq";
 
 #[derive(Clone, Copy)]
-pub(super) enum Contender {
+pub(crate) enum Contender {
     /// `sealmq broker --open`.
     Open {
         workers: u16,
@@ -44,7 +44,7 @@ pub(super) enum Contender {
 }
 
 /// A contender's processes, which end when this is dropped.
-pub(super) struct Running {
+pub(crate) struct Running {
     pub port: u16,
     /// Each process's part and id.
     pub processes: Vec<(&'static str, u32)>,
@@ -53,7 +53,7 @@ pub(super) struct Running {
 }
 
 /// A process that ends when this is dropped.
-pub(super) struct Process(pub Child);
+pub(crate) struct Process(pub Child);
 
 enum Server {
     Node { node: Node, lane: bool },

@@ -22,7 +22,7 @@ const TICK: Duration = Duration::from_millis(20);
 /// The shape of a load. It is made of equal groups, in each of which every subscriber gets every
 /// message.
 #[derive(Clone, Copy)]
-pub(super) struct Load {
+pub(crate) struct Load {
     pub groups: usize,
     pub publishers: usize,
     pub subscribers: usize,
@@ -38,7 +38,7 @@ pub(super) struct Load {
 }
 
 /// A load that is connected to a broker.
-pub(super) struct Traffic {
+pub(crate) struct Traffic {
     pub swarm: Swarm,
     load: Load,
     groups: Vec<Group>,

@@ -4,13 +4,13 @@
 //! a sealed node gets real device and reader sessions.
 
 mod clients;
-mod contender;
-mod load;
+pub(crate) mod contender;
+pub(crate) mod load;
 mod peers;
 mod report;
 mod rows;
 mod swarm;
-mod trials;
+pub(crate) mod trials;
 
 use std::path::Path;
 use std::time::Duration;

@@ -22,7 +22,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 const PING_AFTER: Duration = Duration::from_secs(10);
 
 /// Clients of one broker on loopback. A client whose connection fails connects again.
-pub(super) struct Swarm {
+pub(crate) struct Swarm {
     pub members: Vec<Member>,
     /// How many connections have failed.
     pub failures: u64,
@@ -36,7 +36,7 @@ pub(super) struct Swarm {
     timers: BinaryHeap<Reverse<(Duration, usize)>>,
 }
 
-pub(super) struct Member {
+pub(crate) struct Member {
     pub client: Box<dyn Client>,
     pub inbox: Inbox,
     tls: Option<Arc<ClientConfig>>,

@@ -32,7 +32,7 @@ pub(super) enum Trial {
 }
 
 /// The cost of one stretch of traffic.
-struct Round {
+pub(crate) struct Round {
     per_second: f64,
     /// CPU µs for each delivered message: each of the broker's processes, then the generator.
     cpu: Vec<f64>,
@@ -73,7 +73,7 @@ impl Trial {
 }
 
 impl Round {
-    fn measure(
+    pub fn measure(
         broker: &Running,
         traffic: &mut Traffic,
         work: impl FnOnce(&mut Traffic) -> Result<()>,
@@ -91,7 +91,7 @@ impl Round {
         })
     }
 
-    fn broker_cpu(&self) -> f64 {
+    pub fn broker_cpu(&self) -> f64 {
         self.cpu.iter().rev().skip(1).sum()
     }
 
