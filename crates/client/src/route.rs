@@ -230,7 +230,13 @@ impl Itinerary {
             // A name lookup or a handshake may block, and readings must not wait for either.
             None => {
                 let (first, name) = (self.first(identity, false), identity.name().to_owned());
-                let answers = move || first.and_then(|(to, via)| probe(&name, &to, &via)).is_ok();
+                // A refusal counts too: an identity that its home has revoked is not to stay elsewhere.
+                let answers = move || {
+                    matches!(
+                        first.and_then(|(to, via)| probe(&name, &to, &via)),
+                        Ok(()) | Err(Error::NotAccepted(_))
+                    )
+                };
                 self.probe = thread::Builder::new().spawn(answers).ok();
             }
         }

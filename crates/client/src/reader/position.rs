@@ -17,8 +17,9 @@ use crate::Error;
 
 /// A stream is forgotten after this long, which is well past the brokers' default retention.
 const MEMORY: Micros = 90 * DAY;
-/// Past this many gaps in a stream, the oldest is given up, so that a lossy link costs no more.
-const MAX_GAPS: usize = 1024;
+/// Past this many gaps in a stream, the oldest is given up, so that a lossy link costs no more: at
+/// QoS 1, whose gaps can be repaired, and at QoS 0.
+const MAX_GAPS: [usize; 2] = [16_384, 1024];
 /// Past this many streams of one device, its oldest are forgotten early.
 const MAX_STREAMS: usize = 200_000;
 const SMALLEST_SEGMENT: u64 = 256 << 10;
@@ -115,18 +116,20 @@ impl Position {
         runs.chain([u32::MAX..=u32::MAX]).map(before).filter(|missing| !missing.is_empty())
     }
 
-    pub fn record(&mut self, origin: Origin, gateway_time: Micros) {
+    /// Says whether an old gap had to be given up.
+    pub fn record(&mut self, origin: Origin, gateway_time: Micros, best_effort: bool) -> bool {
         let key = (origin.device, origin.stream);
         let seen = self.streams.entry(key).or_default();
         seen.ranges.insert(origin.sequence);
         seen.last_time = seen.last_time.max(gateway_time);
-        let oldest_gap = (seen.ranges.runs().len() > MAX_GAPS).then(|| seen.ranges.gaps().next());
-        if let Some(gap) = oldest_gap.flatten() {
+        let crowded = seen.ranges.runs().len() > MAX_GAPS[usize::from(best_effort)];
+        if let Some(gap) = crowded.then(|| seen.ranges.gaps().next()).flatten() {
             seen.ranges.insert_run(*gap.start(), *gap.end());
         }
         if !std::mem::replace(&mut seen.changed, true) {
             self.changed.push(key);
         }
+        crowded
     }
 
     /// Makes it durable.

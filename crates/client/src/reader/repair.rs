@@ -62,6 +62,8 @@ struct Lack {
     /// The end of the last gap that was reported, and whether any was within the stream.
     told: u32,
     certain: bool,
+    /// Whether some of it has been given up.
+    lost: bool,
     /// The gateway to ask first.
     gateway: MemberId,
     #[serde(skip)]
@@ -185,6 +187,11 @@ impl Repairs {
         }
         let whole = position.missing(key, lack.sequences.clone()).next().is_none();
         whole && self.settle(key)
+    }
+
+    /// Notes that part of a stream's gaps can no longer be filled, so it is never to be called whole.
+    pub fn despair(&mut self, key: Key) {
+        self.stored.lacks.get_mut(&key).into_iter().for_each(|lack| lack.lost = true);
     }
 
     /// Notes how far a gateway's messages have come the ordinary way.
@@ -394,6 +401,7 @@ impl Repairs {
             since,
             told: 0,
             certain: false,
+            lost: false,
             gateway,
             effort: Effort::default(),
         });
@@ -416,7 +424,7 @@ impl Repairs {
         }
         self.settled.insert(key, lack.sequences.end);
         self.changed = true;
-        lack.certain
+        lack.certain && !lack.lost
     }
 }
 

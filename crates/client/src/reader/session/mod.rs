@@ -501,7 +501,9 @@ impl ReaderSession {
             self.ready.push_front((Item::Opened(opened), owed));
             return Ok(Some(Event::Notice(gap)));
         }
-        self.position.record(message.origin, message.gateway_time);
+        if self.position.record(message.origin, message.gateway_time, !repairs) {
+            self.repairs.despair((device, stream));
+        }
         let way = Arrived { time: message.gateway_time, late: message.late, resent };
         if repairs
             && self.repairs.arrived(
