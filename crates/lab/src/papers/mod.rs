@@ -10,6 +10,7 @@ mod plot;
 mod report;
 mod round_trip;
 mod tls_cost;
+mod trustzone;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -27,13 +28,14 @@ const REPEATS: usize = 5;
 
 type Run = fn(&Path, Duration) -> Result<Experiment>;
 
-const EXPERIMENTS: [(&str, Run); 6] = [
+const EXPERIMENTS: [(&str, Run); 7] = [
     ("ciphers", encryption::run),
     ("images", images::run),
     ("entropy", entropy::run),
     ("round-trip", round_trip::run),
     ("tls-cost", tls_cost::run),
     ("fan-out", fan_out::run),
+    ("vault", trustzone::run),
 ];
 
 /// Runs the experiments named in `only`, or all. Those that are timed take longer with `time`.
