@@ -17,7 +17,8 @@ use crate::{Error, Identity};
 const PROBE_WAITS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 /// A connection that has lasted this long has shown that its gateway works.
 const PROVEN: Duration = Duration::from_secs(8);
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+/// A gateway that has just come back has a whole ward's handshakes to make.
+const PROBE_PATIENCE: Duration = Duration::from_secs(10);
 const PROBE_LOOK: Duration = Duration::from_millis(50);
 
 /// Where to connect, if not where the identity says. The node must still prove that it is the
@@ -204,7 +205,7 @@ impl Itinerary {
             self.probe_wait = if now >= since + PROVEN { PROBE_WAITS.0 } else { doubled };
         }
         self.turn += usize::from(self.index == 0);
-        (self.probe, self.probe_at) = (None, now + self.probe_wait);
+        (self.probe, self.probe_at) = (None, now + spread(self.probe_wait));
         if self.index < identity.standbys().len() && !matches!(error, Error::NotAccepted(_)) {
             self.index += 1;
             return now;
@@ -225,7 +226,7 @@ impl Itinerary {
                 (self.index, self.since) = (0, None);
                 return true;
             }
-            Some(_) => (self.probe_at, self.turn) = (now + PROBE_WAITS.0, self.turn + 1),
+            Some(_) => (self.probe_at, self.turn) = (now + spread(PROBE_WAITS.0), self.turn + 1),
             None if self.probe.is_some() => {}
             // A name lookup or a handshake may block, and readings must not wait for either.
             None => {
@@ -257,6 +258,11 @@ impl Itinerary {
             self.turn,
         )
     }
+}
+
+/// Up to twice `wait`, so that a ward's devices do not all come at once.
+fn spread(wait: Duration) -> Duration {
+    wait.mul_f32(1.0 + fastrand::f32())
 }
 
 /// Logs in and leaves.
