@@ -16,7 +16,8 @@ import { timeline } from "./timeline.js";
 export function trends(context, bed, pick) {
   return timeline(context, {
     name: "Trends",
-    lengths: [5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, 12 * HOUR, DAY, 3 * DAY, 7 * DAY, 30 * DAY],
+    follow: true,
+    lengths: [MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, 12 * HOUR, DAY, 3 * DAY, 7 * DAY, 30 * DAY],
     length: HOUR,
     pick,
     load: async (span, signal) => {

@@ -1,6 +1,6 @@
 // A window on the past that zooms and pans, by buttons, keys, dragging or pinching.
 
-import { h, setText } from "../lib/dom.js";
+import { every, h, setText } from "../lib/dom.js";
 import { clock, date, dateTime, duration, localInput, parseLocal, patientName } from "../lib/format.js";
 import { button } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
@@ -9,11 +9,14 @@ import { axis, plotLane, stretch } from "./plot.js";
 
 /** @import {Lane, Span} from "./plot.js" */
 
+const REFRESH_MS = 20_000;
+
 /**
  * @typedef {object} Source
  * @property {string} name
  * @property {number[]} lengths the lengths that the window can have, shortest first
  * @property {number} length the one to start with
+ * @property {boolean} [follow] whether to start no longer than the record is, and keep up with the present
  * @property {number} [centre] the time to start at, if not the present
  * @property {(span: Span, signal: AbortSignal) => Promise<{lanes: Lane[], patients: Wearer[]}>} load
  * @property {(time: number) => void} [pick] what a click or Enter does
@@ -23,7 +26,7 @@ import { axis, plotLane, stretch } from "./plot.js";
  * @param {Context} context
  * @param {Source} source
  */
-export function timeline({ station, signal }, { name, lengths, length, centre, load, pick }) {
+export function timeline({ station, signal }, { name, lengths, length, follow, centre, load, pick }) {
   /** The window's end, or null to follow the present. */
   let end = centre === undefined ? null : centre + length / 2;
   /** @type {ReturnType<typeof plotLane>[]} */
@@ -33,6 +36,17 @@ export function timeline({ station, signal }, { name, lengths, length, centre, l
     return { from: to - length, to };
   };
   let shown = span();
+  /** Until the record fills the window, or the person chooses one. */
+  let fitting = follow;
+  const longest = length;
+  /** The shortest window that holds all of the record that the longest would. */
+  const recordLength = async (/** @type {AbortSignal} */ signal) => {
+    const { to } = span();
+    const { lanes } = await load({ from: to - longest, to }, signal);
+    const ages = lanes.map(({ series }) => to - (series.flat()[0]?.[0][0] ?? 0));
+    fitting = ages.length > 0 && Math.max(...ages) < longest / 2;
+    return (fitting && lengths.find((it) => it >= Math.max(...ages))) || longest;
+  };
 
   const caption = h("output", { class: "caption" });
   const size = h("span", { class: "length" });
@@ -41,6 +55,7 @@ export function timeline({ station, signal }, { name, lengths, length, centre, l
   const plots = loader(
     signal,
     async (signal) => {
+      if (fitting) length = await recordLength(signal);
       const wanted = span();
       return { wanted, ...(await load(wanted, signal)) };
     },
@@ -48,6 +63,7 @@ export function timeline({ station, signal }, { name, lengths, length, centre, l
       shown = loaded.wanted;
       lanes = loaded.lanes.map((lane) => plotLane(lane, shown));
       slide(0);
+      setText(size, duration(length));
       const sameDay = date(shown.from) === date(shown.to);
       setText(caption, `${dateTime(shown.from)} to ${sameDay ? clock(shown.to) : dateTime(shown.to)}`);
       if (document.activeElement !== when) when.value = localInput((shown.from + shown.to) / 2);
@@ -62,7 +78,7 @@ export function timeline({ station, signal }, { name, lengths, length, centre, l
 
   const go = (/** @type {number | null} */ to) => {
     end = to !== null && to < station.now() ? to : null;
-    setText(size, duration(length));
+    fitting = false;
     plots.reload();
   };
   const pan = (/** @type {number} */ share) => go(span().to + share * length);
@@ -168,7 +184,14 @@ export function timeline({ station, signal }, { name, lengths, length, centre, l
     ),
     button("Now", () => go(null)),
   );
-  go(end);
+  plots.reload();
+  // Each look is an entry in the audit log, so a longer window is renewed less often.
+  every(REFRESH_MS, signal, () => {
+    const behind = station.now() - shown.to > Math.max(REFRESH_MS / 2, length / 30);
+    if (!follow || end !== null || !behind || document.hidden || !cursor.hidden) return;
+
+    plots.reload();
+  });
   return h("div", { class: "timeline" }, tools, chart);
 }
 
