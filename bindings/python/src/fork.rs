@@ -15,7 +15,7 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// A value that only the process that made it can reach.
 pub struct Unforked<T> {
-    value: T,
+    value: Option<T>,
     forks: u32,
 }
 
@@ -28,16 +28,28 @@ impl<T> Unforked<T> {
         static WATCH: Once = Once::new();
         // SAFETY: the handler touches only an atomic, and Python never unloads an extension.
         WATCH.call_once(|| assert_eq!(unsafe { libc::pthread_atfork(None, None, Some(count)) }, 0));
-        Self { value, forks: FORKS.load(Ordering::Relaxed) }
+        Self { value: Some(value), forks: FORKS.load(Ordering::Relaxed) }
     }
 
     #[inline]
     pub fn get(&self) -> PyResult<&T> {
-        if self.is_inherited() { Err(Error::Forked).or_raise() } else { Ok(&self.value) }
+        match &self.value {
+            Some(value) if !self.is_inherited() => Ok(value),
+            _ => Err(Error::Forked).or_raise(),
+        }
     }
 
     #[inline]
     pub fn is_inherited(&self) -> bool {
         self.forks != FORKS.load(Ordering::Relaxed)
+    }
+}
+
+/// Another of the parent's threads may have been halfway through changing the value.
+impl<T> Drop for Unforked<T> {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            std::mem::forget(self.value.take());
+        }
     }
 }

@@ -25,7 +25,6 @@ use sealmq_wire::access::Role;
 use tracing::{info, warn};
 
 pub use crate::listen::Listeners;
-pub use crate::peer::owner_in;
 use crate::{client::Client, feed::Feed};
 
 /// A client that subscribes to this gets its readers' notices, as text.

@@ -16,7 +16,7 @@ pub(crate) fn owner(peer: SocketAddr, local: SocketAddr) -> Option<u32> {
 }
 
 /// The user whose socket is at `peer` and connected to `local`, in a table like `/proc/net/tcp`.
-pub fn owner_in(table: &str, peer: SocketAddr, local: SocketAddr) -> Option<u32> {
+fn owner_in(table: &str, peer: SocketAddr, local: SocketAddr) -> Option<u32> {
     let ends = [peer, local].map(|end| Some((end.ip().to_canonical(), end.port())));
     table.lines().find_map(|line| {
         let fields: Vec<_> = line.split_whitespace().collect();

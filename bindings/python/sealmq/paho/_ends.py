@@ -27,8 +27,11 @@ class Device(Publishing):
         self._session = Carried.device(identity, timeout)
         self._carrier = Carrier(client, self._session, lambda: None)
         self._carrier.start()
-        if client.socket():
-            self._carrier.wait(self._session.is_ready, FIRST_CONTACT)
+        try:
+            self._carrier.wait(self._session.is_ready, FIRST_CONTACT if client.socket() else 0)
+        except BaseException:
+            self._close()
+            raise
 
     def publish(
         self,
