@@ -160,12 +160,13 @@ test("each state of a bed has its own words and shape", async (t) => {
 
 test("a sweep drawn strip by strip equals one drawn at once, and leaves holes open", async (t) => {
   const page = await ward.open(t);
-  const { difference, inHole } = await page.evaluate(async () => {
+  const { difference, inHole, lag } = await page.evaluate(async () => {
     const [{ Sweep }, { Trace }] = await Promise.all([import("/js/live/sweep.js"), import("/js/live/trace.js")]);
     const [trace, start] = [new Trace(360), 1.8e12];
     for (const second of [0, 1, 2, 3, 5, 6, 7]) {
       const samples = Array.from({ length: 360 }, (_, i) => (second === 6 ? null : Math.sin(i / 9)));
-      trace.add({ time: start + second * 1000, scale: 1, offset: 0, samples }, start + second * 1000 + 1000);
+      // They come as a backlog, and at rates that differ a little, as those of a table do.
+      trace.add({ time: start + second * 1000, rate: 360 + second / 100, scale: 1, offset: 0, samples }, start + 8000);
     }
     const [strips, whole] = [17, 3000].map((step) => {
       const canvas = document.body.appendChild(document.createElement("canvas"));
@@ -180,6 +181,7 @@ test("a sweep drawn strip by strip equals one drawn at once, and leaves holes op
     // Four seconds fill the width, so seconds 4 and 6 are its first and third quarters.
     const hole = (x) => (x > 3 && x < 72) || (x > 153 && x < 222);
     return {
+      lag: trace.lag,
       difference: ink(strips.map((value, i) => Math.abs(value - whole[i]))) / ink(whole),
       inHole: whole.filter((green, i) => i % 4 === 1 && green > 200 && whole[i - 1] < 50 && hole((i >> 2) % 300))
         .length,
@@ -187,4 +189,5 @@ test("a sweep drawn strip by strip equals one drawn at once, and leaves holes op
   });
   assert(difference < 0.1, `they differ by ${difference}`);
   assert.equal(inHole, 0);
+  assert.equal(lag, 1250);
 });

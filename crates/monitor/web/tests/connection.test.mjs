@@ -15,7 +15,10 @@ const feed = () =>
 async function expectLive(page) {
   const bed = tile(page, "ward1/bed1");
   await shows(bed, "spo2", "97");
-  await until("a wave", async () => (await outline(bed.locator("canvas"))).some((top) => top !== null));
+  await until("a wave over a quarter of the width", async () => {
+    const tops = await outline(bed.locator("canvas"));
+    return tops.filter((top) => top !== null).length > tops.length / 4;
+  });
   assert.equal(await page.getByText("Connection lost").count(), 0);
 }
 

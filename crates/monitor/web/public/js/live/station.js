@@ -138,7 +138,7 @@ export class Station {
         break;
       case "wave": {
         const traces = this.#traces.get(event.bed);
-        if (traces?.get(event.signal)?.rate !== event.rate) traces?.set(event.signal, new Trace(event.rate));
+        if (!traces?.get(event.signal)?.suits(event.rate)) traces?.set(event.signal, new Trace(event.rate));
         traces?.get(event.signal)?.add(event, this.#lastHeard);
         break;
       }

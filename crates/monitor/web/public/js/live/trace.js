@@ -14,6 +14,8 @@ const SPARE_MS = 100;
 const LAG_STEP_MS = 250;
 /** How many arrivals the lag remembers. */
 const ARRIVALS = 20;
+/** Pieces that were this much older on arrival were a backlog, as the first eight seconds are, and are forgotten. */
+const CAUGHT_UP_MS = 500;
 
 export class Trace {
   /** How far behind the present to draw, so that the sweep does not outrun the samples. */
@@ -26,7 +28,7 @@ export class Trace {
   since = Infinity;
 
   #end = 0;
-  #arrived = 0;
+
   #ring;
   /** @type {number[]} */
   #ages = [];
@@ -38,27 +40,34 @@ export class Trace {
   }
 
   /**
-   * @param {Pick<Samples, "time" | "scale" | "offset" | "samples">} piece
+   * Whether a piece can join this trace. The rate of a table's wave is measured, and so varies a little.
+   * @param {number} rate
+   */
+  suits(rate) {
+    return Math.abs(rate / this.rate - 1) < 0.2;
+  }
+
+  /**
+   * @param {Pick<Samples, "time" | "rate" | "scale" | "offset" | "samples">} piece
    * @param {number} now
    */
-  add({ time, scale, offset, samples }, now) {
+  add({ time, rate, scale, offset, samples }, now) {
+    const count = Math.round((samples.length * this.rate) / rate);
     const size = this.#ring.length;
     let first = Math.round(this.index(time));
     if (Math.abs(first - this.#end) <= this.index(JITTER_MS)) first = this.#end;
     for (let i = Math.max(this.#end, first - size); i < first; i++) this.#ring[i % size] = ABSENT;
-    this.#end = Math.max(this.#end, first + samples.length);
-    samples.forEach((sample, i) => {
-      if (first + i >= this.#end - size)
-        this.#ring[(first + i) % size] = sample === null ? NaN : offset + scale * sample;
-    });
+    this.#end = Math.max(this.#end, first + count);
+    for (let i = Math.max(0, this.#end - size - first); i < count; i++) {
+      const sample = samples[Math.floor((i * samples.length) / count)];
+      this.#ring[(first + i) % size] = sample === null ? NaN : offset + scale * sample;
+    }
     this.pieces++;
     this.latest = time;
     this.since = Math.min(this.since, time);
 
-    // Of pieces that come together, as the first eight seconds do, only the last shows the delay.
-    if (now - this.#arrived < JITTER_MS) this.#ages.pop();
-    this.#arrived = now;
-    this.#ages = [...this.#ages.slice(1 - ARRIVALS), now - time];
+    const age = now - time;
+    this.#ages = [...this.#ages.slice(1 - ARRIVALS).filter((earlier) => earlier < age + CAUGHT_UP_MS), age];
     const needed = Math.max(...this.#ages) + SPARE_MS;
     this.lag = Math.max(LEAST_LAG_MS, Math.ceil(needed / LAG_STEP_MS) * LAG_STEP_MS);
   }
