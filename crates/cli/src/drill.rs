@@ -48,7 +48,7 @@ impl Drill {
         sealmq_node::raise_file_limit();
         // A second signal does no more than the first, so that the site is always removed.
         let interrupted = Arc::<AtomicBool>::default();
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
+        for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup()).then_some(SIGHUP)) {
             signal_hook::flag::register(signal, interrupted.clone())?;
         }
         let wanted = |it: &drill::Drill| self.name.as_ref().is_none_or(|name| name == it.name);
@@ -71,6 +71,13 @@ impl Drill {
         shared::print(&report, self.json, ToString::to_string)?;
         Ok(if report.passed { ExitCode::SUCCESS } else { ExitCode::from(FAILED) })
     }
+}
+
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 == 1)
 }
 
 fn names() -> PossibleValuesParser {

@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use rustix::process::{Resource, getrlimit};
 use sealmq_client::{
     Address, Device, DeviceOptions, Event, Gateway, Health, Notice, Reader, ReaderOptions,
     SecurityEvent,
@@ -27,6 +28,8 @@ const NAP: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_secs(1);
 /// Enrolment mostly waits for disks, so several beds enrol at once.
 const OPENERS: usize = 8;
+/// A bed's spool, its poller and its socket, and those of its probe while it is on a standby.
+const FILES_A_BED: usize = 8;
 
 /// It runs until it is dropped.
 pub struct Traffic {
@@ -63,6 +66,11 @@ impl Traffic {
         (beds, options): (usize, DeviceOptions),
         (home, address): (&Node, Address),
     ) -> Result<Self> {
+        let needed = (beds * FILES_A_BED + 100) as u64;
+        ensure!(
+            getrlimit(Resource::Nofile).current.is_none_or(|limit| limit >= needed),
+            "{beds} beds need {needed} open files\nhint: raise `ulimit -Hn`, or give fewer --beds"
+        );
         let bed = |bed| NewMember::new(&ledger::name(bed), Role::Device, &[ledger::topic(bed)]);
         let folders = rig.ward.add_all((0..beds).map(bed))?;
         let reading = ReaderOptions { patience: PATIENCE, ..ReaderOptions::default() };
