@@ -38,7 +38,7 @@ pub const UUID: &str = include_str!("../uuid.txt").trim_ascii();
 
 /// The longest payload. A message is held three times over while it is resealed, in a heap of 9 MiB.
 pub const MAX_PAYLOAD: usize = 512 << 10;
-/// The longest signed policy, which is enough for about 1,200 devices.
+/// The longest signed policy, which is enough for about 1,300 devices.
 pub const MAX_POLICY: usize = 192 << 10;
 /// The most devices' secrets, and the most streams' keys, that are kept in the heap.
 pub const MAX_CACHED_KEYS: usize = 1024;

@@ -68,7 +68,7 @@ impl<R: Random + Clone> Platform for MemoryPlatform<R> {
 }
 
 impl Object for MemoryObject {
-    fn size(&self) -> Result<usize, Fault> {
+    fn size(&mut self) -> Result<usize, Fault> {
         Ok(self.0.objects.borrow()[&self.1].len())
     }
 

@@ -17,7 +17,7 @@ pub trait Platform: Random + Clone {
 /// An object in secure storage. Dropping it closes it.
 pub trait Object {
     /// Its length.
-    fn size(&self) -> Result<usize, Fault>;
+    fn size(&mut self) -> Result<usize, Fault>;
     /// Fills `out`.
     fn read(&mut self, offset: usize, out: &mut [u8]) -> Result<(), Fault>;
     /// Writes durably, and all or nothing.

@@ -29,12 +29,8 @@ pub struct Remote {
 
 impl Remote {
     /// Stands for the vault that `handle` names, which is not yet started.
-    pub fn new(
-        port: impl Port + 'static,
-        handle: Secret,
-        clock: impl Fn() -> Micros + 'static,
-    ) -> Self {
-        Self { port: Box::new(port), clock: Box::new(clock), handle, out: Vec::new() }
+    pub fn new(port: Box<dyn Port>, handle: Secret, clock: impl Fn() -> Micros + 'static) -> Self {
+        Self { port, clock: Box::new(clock), handle, out: Vec::new() }
     }
 
     /// Has a gateway's keys made inside, and gives its request to enrol. Asking again gives the same.

@@ -159,6 +159,9 @@ fn admin<H: Host>(vault: &mut Vault<H>, command: Command) -> Result<Result<Answe
             | Command::SetOutsideTls(_)),
             _,
         ) => command,
+        (Command::SetChannel(_) | Command::SetFailover(_), Some((_, authority))) => {
+            return Ok(Err(Denied::NotAuthority(authority)));
+        }
         (_, Some((node, authority))) => return Ok(Err(Denied::InTee { node, authority })),
     };
     vault.admin(command)

@@ -110,8 +110,10 @@ impl<H: Host> Vault<H> {
                 None => {}
             }
         }
-        if !answers.is_empty() {
+        if answers.iter().any(|(_, issued)| matches!(issued, Issued::Token(_))) {
             self.send_tables();
+        }
+        if !answers.is_empty() {
             self.send_wrapped(from, Ask::Invited, &answers);
         }
         Ok(Ok(()))

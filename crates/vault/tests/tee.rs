@@ -66,7 +66,7 @@ fn a_gateway_s_administrator_can_change_no_part_of_the_policy() {
         per_reader(),
     ];
     for command in commands {
-        assert!(ward.admin(command).unwrap_err().to_string().contains("--gateway ward"));
+        assert!(ward.admin(command).unwrap_err().to_string().contains(" on cloud"));
     }
     ward.wait(SECOND);
     exchange(&mut cloud, &mut ward);
@@ -94,7 +94,6 @@ fn tokens_and_preshared_secrets_cross_the_gateway_only_wrapped_and_a_replay_chan
 
     ward.restart();
     ward.enrol(&Enrolment::new(token, &mut OsRandom)).unwrap();
-    ward.sent.clear();
     down.iter().for_each(|(topic, payload)| drop(ward.send(topic, payload)));
     assert_eq!(send_sized(&mut ward, &device, 1), Ok(()));
     assert!(ward.principals.contains_key("station"));

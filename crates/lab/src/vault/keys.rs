@@ -48,10 +48,10 @@ pub fn steps(site: &Site, beds: &[Bed], time: Duration) -> Result<Vec<Timing>> {
     let call = micros(&mut *vault, Step::CachedChannelKey, 0)?;
     let mut timings = vec![Timing { step: "make an empty call".into(), micros: call }];
     for (name, step) in steps {
-        // What a call costs with no repeats is taken off, and the repeats are made to outweigh it.
-        let (fixed, mut repeats) = (micros(&mut *vault, step, 0)?, 1);
+        // A call and its first, cold step are taken off, and the repeats are made to outweigh them.
+        let (fixed, mut repeats) = (micros(&mut *vault, step, 1)?, 1);
         let micros = loop {
-            let whole = micros(&mut *vault, step, repeats)?;
+            let whole = micros(&mut *vault, step, 1 + repeats)?;
             if whole >= (2.0 * fixed).max(turn.as_secs_f64() * 5e5) {
                 break (whole - fixed) / f64::from(repeats);
             }

@@ -12,7 +12,7 @@ use crate::{Site, VaultBackend};
 
 /// A new session for the vault that `handle` names.
 pub(crate) fn session(handle: Secret) -> Result<Remote> {
-    Ok(Remote::new(Libteec::open()?, handle, || Now::read().wall))
+    Ok(Remote::new(Box::new(Libteec::open()?), handle, || Now::read().wall))
 }
 
 /// Says why this machine cannot run a vault in OP-TEE, if it cannot.

@@ -19,7 +19,12 @@ thread_local! {
 
 /// A node's session, and its vault's name.
 #[derive(Clone)]
-pub struct Tee(Rc<RefCell<Box<dyn Port>>>, Secret);
+pub struct Tee(Rc<Session>);
+
+struct Session {
+    port: RefCell<Box<dyn Port>>,
+    handle: Secret,
+}
 
 /// Makes nodes in this process, for a test that restores their records or administers a gateway.
 pub fn outside_tee<T>(make: impl FnOnce() -> T) -> T {
@@ -36,22 +41,35 @@ impl Tee {
         let port = || -> Box<dyn Port> {
             match std::env::var(RELAY) {
                 Ok(address) => Box::new(TcpStream::connect(address).unwrap()),
-                _ => Box::new(Service::new(MemoryPlatform { disk: Rc::default(), random: Seeded })),
+                _ => Box::new(in_memory()),
             }
         };
-        WANTED.get().then(|| Self(Rc::new(RefCell::new(port())), Secret::generate(&mut OsRandom)))
+        let session = || Session { port: port().into(), handle: Secret::generate(&mut OsRandom) };
+        WANTED.get().then(|| Self(Rc::new(session())))
     }
 
     pub fn remote(&self, clock: &Rc<Cell<u64>>) -> Remote {
         let clock = clock.clone();
-        Remote::new(self.clone(), self.1.clone(), move || clock.get())
+        Remote::new(Box::new(self.clone()), self.0.handle.clone(), move || clock.get())
+    }
+}
+
+/// Secure storage slows down as it fills.
+impl Drop for Session {
+    fn drop(&mut self) {
+        let port = self.port.replace(Box::new(in_memory()));
+        drop(Remote::new(port, self.handle.clone(), || 0).erase());
     }
 }
 
 impl Port for Tee {
     fn call(&mut self, input: &[u8]) -> Result<Vec<u8>, Fault> {
-        self.0.borrow_mut().call(input)
+        self.0.port.borrow_mut().call(input)
     }
+}
+
+fn in_memory() -> impl Port {
+    Service::new(MemoryPlatform { disk: Rc::default(), random: Seeded })
 }
 
 fn placed<T>(in_tee: bool, make: impl FnOnce() -> T) -> T {
