@@ -29,6 +29,9 @@ const ABSENT: Micros = 3 * POST_EVERY;
 /// About 16 KB, which every broker carries.
 const SECRETS_A_POST: usize = 256;
 const MAX_CAS: usize = 32 << 10;
+/// The longest certificate of a node's own CA, and the longest host name.
+const MAX_OWN_CA: usize = 2 << 10;
+const MAX_HOST: usize = 253;
 /// Devices say hello, and readers greet, more often than this.
 const CONNECTED: Micros = 360 * SECOND;
 
@@ -36,8 +39,9 @@ const CONNECTED: Micros = 360 * SECOND;
 pub(crate) struct Failover {
     stored: Stored,
     peers: BTreeMap<MemberId, Peer>,
-    /// The time on the last post, and on the first since this vault started.
-    issued: Micros,
+    /// The own CA of each peer that there has been since this vault started. That never changes,
+    /// and lets in no key that is not in the policy; taking one away would disconnect every client.
+    cas: BTreeMap<MemberId, Vec<u8>>,
     started: Micros,
 }
 
@@ -54,6 +58,8 @@ struct Peer {
     /// Its `started`, and the time on its last post.
     started: Micros,
     issued: Micros,
+    /// The time on the last post to it.
+    sent: Micros,
     /// By the steady clock: when it was last heard, or joined the group, when to post next, and
     /// when it was last posted to.
     heard: Micros,
@@ -70,7 +76,10 @@ struct Peer {
 impl Failover {
     pub fn load<H: Host>(records: &mut Records<H>) -> Result<Self, Fault> {
         let (stored, started) = (records.get(RECORD)?.unwrap_or_default(), records.host.now());
-        Ok(Self { stored, started, ..Self::default() })
+        let Stored { known, .. } = &stored;
+        let cas =
+            known.iter().filter_map(|(id, (it, _))| Some((*id, it.cas.first()?.clone()))).collect();
+        Ok(Self { stored, cas, started, ..Self::default() })
     }
 
     pub fn has_peers(&self) -> bool {
@@ -79,7 +88,7 @@ impl Failover {
 
     /// The peers' CAs, which vouch for their devices and readers.
     pub fn cas(&self) -> impl Iterator<Item = Vec<u8>> {
-        self.stored.known.values().flat_map(|(standby, _)| standby.cas.clone())
+        self.cas.values().cloned()
     }
 
     /// Notes that a local device's secrets have changed.
@@ -159,11 +168,13 @@ impl<H: Host> Vault<H> {
         if issued <= peer.issued {
             return Ok(Err(Refusal::Stale));
         }
-        if standby.cas.concat().len() > MAX_CAS {
+        let bounded = standby.cas.concat().len() <= MAX_CAS && standby.host.len() <= MAX_HOST;
+        let Some(ca) = standby.cas.first().filter(|ca| bounded && ca.len() <= MAX_OWN_CA) else {
             return Ok(Err(Refusal::Malformed));
-        }
+        };
+        self.failover.cas.entry(from.id).or_insert_with(|| ca.clone());
         // So a clock that was once ahead does not leave this vault's posts looking stale.
-        self.failover.issued = self.failover.issued.max(heard);
+        peer.sent = peer.sent.max(heard);
         (peer.issued, peer.heard) = (issued, self.steady);
         let mut confirmed = BTreeSet::new();
         if mem::replace(&mut peer.started, started) != started {
@@ -245,7 +256,7 @@ impl<H: Host> Vault<H> {
         else {
             return Ok(());
         };
-        let (member, issued) = (member.clone(), self.now.max(self.failover.issued + 1));
+        let (member, issued) = (member.clone(), self.now.max(peer.sent.saturating_add(1)));
         if peer.unconfirmed.0.is_empty() {
             let next = core::iter::from_fn(|| peer.unsent.pop_first()).take(SECRETS_A_POST);
             peer.unconfirmed = (next.collect(), issued);
@@ -253,7 +264,7 @@ impl<H: Host> Vault<H> {
         let present = peer.is_present(self.steady);
         let devices = if present { peer.unconfirmed.0.clone() } else { BTreeSet::new() };
         peer.post_at = self.steady + if devices.is_empty() { POST_EVERY } else { SHARE_AGAIN };
-        self.failover.issued = issued;
+        peer.sent = issued;
         let post = Post {
             to,
             issued,

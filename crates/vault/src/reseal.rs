@@ -252,7 +252,13 @@ impl<H: Host> Vault<H> {
             self.seal_copies(opened, &mut stream, start);
         }
         // A lapsed lease is no verdict on the message, so the device keeps it and tries again.
-        let owed = outcome != Err(Refusal::Stale)
+        // Nor is a standby's word on its rights: that may have an older policy than its home.
+        let is_final = match outcome {
+            Err(Refusal::Stale) => false,
+            Err(Refusal::Forbidden) => self.is_home_of(opened.origin.device),
+            _ => true,
+        };
+        let owed = is_final
             && !opened.flags.has(Flags::BEST_EFFORT)
             && !opened.flags.has(Flags::HEARTBEAT);
         if let Some(inbound) = stream.inbound.as_mut().filter(|_| owed) {

@@ -240,7 +240,7 @@ impl<H: Host> Vault<H> {
         ))
     }
 
-    fn is_home_of(&self, device: MemberId) -> bool {
+    pub(crate) fn is_home_of(&self, device: MemberId) -> bool {
         self.directory.get(device).is_some_and(|member| member.home == self.node.id())
     }
 

@@ -65,7 +65,7 @@ struct Hunt {
     left: u64,
     from: Position,
     until: Position,
-    /// Every one that has been passed has a lower sequence number than this.
+    /// Every one that has been sent has a lower sequence number than this.
     above: u64,
     sent: u32,
 }
@@ -223,12 +223,12 @@ impl Core {
         let mut sends = false;
         for (want, hunt) in job.order.resend.wants.iter().zip(&mut job.hunts).filter(wanted) {
             hunt.left = hunt.left.saturating_sub(message.sealed.into());
-            hunt.above = hunt.above.max(u64::from(origin.sequence) + 1);
             // The vault has checked the reader's right to the want's topic, not to its stream.
             let due = want.topic == topic
                 && header.gateway_time >= want.since
                 && header.flags.has(Flags::PRIVATE) != message.sealed
                 && message.expires().is_none_or(|at| self.now < at);
+            hunt.above = hunt.above.max(if due { u64::from(origin.sequence) + 1 } else { 0 });
             hunt.sent += u32::from(due);
             sends |= due;
         }

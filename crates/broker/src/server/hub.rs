@@ -188,11 +188,11 @@ impl Hub {
 
     /// Runs under the lock, so that two changes cannot be applied in the wrong order.
     fn apply_site(&self, state: &mut State, site: &Site) {
+        // One of them may be a peer's, which must not be able to spoil the rest.
+        let cas: Vec<_> = site.client_cas.iter().filter(|ca| tls::trust(&[ca]).is_ok()).collect();
         let config = match &site.listener {
-            Some(listener) => {
-                tls::server_config(&site.client_cas, &listener.chain, &listener.key.0)
-            }
-            None => tls::server_config(&site.client_cas, &[&site.certificate], &site.tls_key.0),
+            Some(listener) => tls::server_config(&cas, &listener.chain, &listener.key.0),
+            None => tls::server_config(&cas, &[&site.certificate], &site.tls_key.0),
         };
         let outcome = config.map(|config| state.tls = Some(config));
         state.core.site_applied(outcome.map_err(|error| error.to_string()));

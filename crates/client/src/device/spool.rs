@@ -123,7 +123,7 @@ impl Spool {
         has_room: bool,
         take: impl FnOnce(Spooled<'_>) -> T,
     ) -> io::Result<Option<T>> {
-        while let Some((lane, start)) = self.lanes.choose(self.last, has_room) {
+        'choosing: while let Some((lane, start)) = self.lanes.choose(self.last, has_room) {
             let cursor = &mut self.cursors[usize::from(lane != Lane::Main)];
             cursor.seek(start);
             while let Some(record) = cursor.next(&self.log)? {
@@ -136,7 +136,7 @@ impl Spool {
                     let live = recent.map_or(self.last, |(end, _)| *end);
                     if live > start + BACKFILL_WINDOW {
                         self.lanes.live = Some(live..live);
-                        break;
+                        continue 'choosing;
                     }
                 }
                 message.backfill = lane == Lane::Main && self.lanes.live.is_some();
@@ -144,9 +144,7 @@ impl Spool {
                 return Ok(Some(take(message)));
             }
             // The rest is damaged.
-            if cursor.position() >= self.last && (lane != Lane::Main || self.lanes.live.is_none()) {
-                self.lanes.took(lane, start..self.last);
-            }
+            self.lanes.took(lane, start..self.last);
         }
         Ok(None)
     }

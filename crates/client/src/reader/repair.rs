@@ -25,6 +25,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// So many fruitless attempts give up a reported gap, about a week's worth, or one that may only
 /// be from before the reader joined.
 const MOST_TRIES: [u32; 2] = [10_000, 30];
+/// A long search of the log is cut many times, so each adds only a little to the wait.
+const STALLS_A_STEP: u32 = 16;
 const SURVEY_EVERY: Duration = Duration::from_secs(10);
 /// A gateway lists only streams that have been quiet for two seconds.
 const SURVEY_SOON: Duration = Duration::from_millis(2500);
@@ -37,8 +39,8 @@ pub(crate) struct Repairs {
     disk: Option<Arc<dyn Disk>>,
     stored: Stored,
     changed: bool,
-    /// Streams of which all that can be had below this count has come.
-    settled: HashMap<Key, u32>,
+    /// The `proven` and `told` of each lack that has ended.
+    settled: HashMap<Key, (u32, u32)>,
     talks: BTreeMap<MemberId, Talk>,
     /// No request is due before this.
     next: Duration,
@@ -59,6 +61,8 @@ struct Lack {
     /// Whatever the position does not have of these is wanted.
     sequences: Range<u32>,
     since: Micros,
+    /// The highest count that is more than a broker's word.
+    proven: u32,
     /// The end of the last gap that was reported, and whether any was within the stream.
     told: u32,
     certain: bool,
@@ -80,6 +84,8 @@ struct Effort {
     /// Fruitless passes in a row, and how many of those were answered.
     tries: u32,
     answered: u32,
+    /// Answers in a row that were cut before anything of use came.
+    stalls: u32,
 }
 
 /// The conversation with one gateway.
@@ -93,6 +99,8 @@ struct Talk {
     /// When the open request is given up, or else the next may go.
     free_at: Duration,
     survey_at: Duration,
+    /// Where the last survey on this connection ended.
+    surveyed: Micros,
     /// The latest gateway time that has come the ordinary way.
     reached: Micros,
 }
@@ -138,12 +146,13 @@ impl Repairs {
         now: Duration,
         clue: Clue<'_>,
         position: &Position,
-        report: bool,
+        evidence: Evidence,
     ) -> Option<RangeInclusive<u32>> {
         let Clue { key, topic, gateway, count } = clue;
         let seen = position.end_of(key);
-        let start =
-            seen.map_or(0, |(end, _)| end).max(self.settled.get(&key).copied().unwrap_or(0));
+        let (report, settled) = (evidence == Evidence::Gap, self.settled.get(&key));
+        let settled = settled.map_or(0, |&(proven, told)| if report { told } else { proven });
+        let start = seen.map_or(0, |(end, _)| end).max(settled);
         if start >= count {
             return None;
         }
@@ -151,6 +160,7 @@ impl Repairs {
         let Some(lack) = self.lack(now, Clue { key, topic, gateway, count }, start, since) else {
             return report.then(|| start..=count - 1);
         };
+        lack.proven = lack.proven.max(if evidence == Evidence::Hearsay { 0 } else { count });
         let untold = (report && lack.told < count).then(|| start.max(lack.told)..=count - 1)?;
         (lack.told, lack.certain) = (count, lack.certain || seen.is_some());
         // What dropped these may have dropped whole streams too.
@@ -286,7 +296,8 @@ impl Repairs {
         if asked.is_empty() && !surveys {
             return None;
         }
-        let survey = surveys.then(|| Survey { filters: context.filters.to_vec(), after });
+        let survey = surveys
+            .then(|| Survey { filters: context.filters.to_vec(), after: after.max(talk.surveyed) });
         let nonce = fastrand::u64(..);
         talk.survey_at = if surveys { now + SURVEY_EVERY } else { talk.survey_at };
         (talk.asked, talk.free_at) = (Some((nonce, asked)), now + ANSWER_WAIT);
@@ -307,6 +318,7 @@ impl Repairs {
         talk.free_at = now + PACE;
         let answer = talk.answer.take();
         let (answered, cut) = (answer.is_some(), answer.as_ref().is_some_and(|answer| answer.cut));
+        let any_sent = answer.iter().flat_map(|answer| &answer.sent).any(|sent| *sent > 0);
         if asked.is_empty() {
             talk.survey = answer;
         }
@@ -320,9 +332,12 @@ impl Repairs {
             effort.ask_at = effort.ask_at.max(now);
             if cut && !effort.progressed {
                 // Others used up the answer, or it is still on its way up from the gateway.
-                effort.ask_at = now + 2 * GRACE;
+                effort.stalls += if any_sent { STALLS_A_STEP } else { 1 };
+                let steps = 1 + effort.stalls / STALLS_A_STEP;
+                effort.ask_at = now + LONGEST_WAIT.min(2 * GRACE * steps);
                 continue;
             }
+            effort.stalls = 0;
             let further = answered && !cut && missing(end..sequences.end).is_some();
             effort.resume = if cut {
                 effort.resume
@@ -362,15 +377,15 @@ impl Repairs {
         let Some(talk) = self.talks.get_mut(&gateway) else { return };
         let passed = |survey: &mut Resent| context.idle || survey.surveyed <= talk.reached;
         let Some(survey) = talk.survey.take_if(passed) else { return };
-        if survey.tails.len() >= sealmq_wire::repair::MAX_TAILS {
+        if survey.surveyed > std::mem::replace(&mut talk.surveyed, survey.surveyed) && survey.cut {
             talk.survey_at = now;
         }
         for tail in survey.tails.iter().filter(|tail| (context.wants)(tail.device, &tail.topic)) {
             let (key, topic) = ((tail.device, tail.stream), &tail.topic.as_str().into());
             let clue = Clue { key, topic, gateway, count: tail.last.saturating_add(1) };
-            self.suspect(now, clue, context.position, false);
+            self.suspect(now, clue, context.position, Evidence::Hearsay);
         }
-        // Nothing vouches for this time, so it may not run far ahead of the reader's own.
+        // Nothing vouches for this time, so what is stored may not run far ahead of the reader's own.
         let surveyed =
             survey.surveyed.min(context.wall + MARGIN).max(self.stored.joined.unwrap_or(0));
         let last = self.stored.surveyed.insert(gateway, surveyed);
@@ -399,6 +414,7 @@ impl Repairs {
             topic: topic.clone(),
             sequences: start..start,
             since,
+            proven: 0,
             told: 0,
             certain: false,
             lost: false,
@@ -422,10 +438,22 @@ impl Repairs {
         if self.settled.len() >= MAX_LACKS {
             self.settled.clear();
         }
-        self.settled.insert(key, lack.sequences.end);
+        let (proven, told) = self.settled.entry(key).or_default();
+        (*proven, *told) = (lack.proven.max(*proven), lack.told.max(*told));
         self.changed = true;
         lack.certain && !lack.lost
     }
+}
+
+/// What a clue is worth.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Evidence {
+    /// It is from a survey, which a broker may have made up.
+    Hearsay,
+    /// It is authentic, and most likely tells of a time before the reader joined.
+    History,
+    /// It is authentic, and is to be reported.
+    Gap,
 }
 
 /// How a message came.

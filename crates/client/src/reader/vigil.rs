@@ -19,6 +19,9 @@ const AWAY: Duration = Duration::from_secs(2);
 const GRACE: Duration = Duration::from_secs(11);
 /// A device is allowed two intervals and this, which covers a failover.
 const SLACK: Duration = Duration::from_secs(2);
+/// The wait for a heartbeat after a reading that came with no promise, and the most that being
+/// behind puts a notice off.
+const LONGEST: Duration = Duration::from_secs(60);
 /// A retained status this old is from a gateway that is down, whatever the clocks' error.
 const LONG_AGO: Micros = 300 * SECOND;
 const MAX_LINES: usize = 1 << 18;
@@ -43,6 +46,8 @@ struct Line {
     allowed: Option<Duration>,
     /// When it was last heard, here and at its gateway.
     heard: (Duration, Micros),
+    /// Whether it has had a heartbeat.
+    beaten: bool,
     silent: bool,
 }
 
@@ -57,37 +62,53 @@ impl Vigil {
     }
 
     pub fn knows(&self, message: &Message) -> bool {
-        self.lines.contains_key(&(message.origin.device, message.topic.clone()))
+        self.lines
+            .get(&(message.origin.device, message.topic.clone()))
+            .is_some_and(|line| line.beaten)
+    }
+
+    pub fn is_newest(&self, message: &Message) -> bool {
+        message.gateway_time > self.latest
     }
 
     /// Notes a reading, or a heartbeat with its `interval`. One that is replayed counts for nothing.
     pub fn heard(&mut self, now: Now, message: &Message, interval: Option<u8>) -> Option<Notice> {
         self.latest = self.latest.max(message.gateway_time);
-        if self.lines.is_empty() && interval.is_none() {
-            return None;
-        }
-        let key = (message.origin.device, message.topic.clone());
-        if interval.is_some() && !self.lines.contains_key(&key) {
-            if self.lines.len() >= MAX_LINES {
-                self.lines.clear();
-            }
-            let source = message.source.clone();
-            self.lines.insert(
-                key.clone(),
-                Line { source, allowed: None, heard: (now.steady, 0), silent: false },
-            );
-        }
-        let line = self.lines.get_mut(&key)?;
         let recent = now.wall.abs_diff(message.gateway_time) <= sealmq_wire::LIVE_WITHIN;
+        // A heartbeat follows any reading that has a receipt, and a broker must not hide that too.
+        let is_followed = !message.attested && !message.best_effort && (recent || !message.retain);
+        let key = (message.origin.device, message.topic.clone());
+        let line = match self.lines.get_mut(&key) {
+            Some(line) => line,
+            None if interval.is_none() && !is_followed => return None,
+            None => {
+                if self.lines.len() >= MAX_LINES {
+                    self.lines.clear();
+                }
+                let source = message.source.clone();
+                let line = Line {
+                    source,
+                    allowed: None,
+                    heard: (now.steady, 0),
+                    beaten: false,
+                    silent: false,
+                };
+                self.lines.entry(key.clone()).or_insert(line)
+            }
+        };
         if message.gateway_time < line.heard.1 + Micros::from(interval.is_some()) && !recent {
             return None;
         }
         line.heard = (now.steady, message.gateway_time);
-        if let Some(interval) = interval {
-            line.allowed = (interval > 0).then(|| 2 * Duration::from_secs(interval.into()) + SLACK);
-        }
-        let (source, topic) = (line.source.clone(), key.1);
-        std::mem::take(&mut line.silent).then_some(Notice::Heard { source, topic })
+        line.beaten |= interval.is_some();
+        line.allowed = match interval {
+            Some(interval) => {
+                (interval > 0).then(|| 2 * Duration::from_secs(interval.into()) + SLACK)
+            }
+            None => line.allowed.or(is_followed.then_some(LONGEST)),
+        };
+        let heard = || Notice::Heard { source: message.source.clone(), topic: key.1 };
+        std::mem::take(&mut line.silent).then(heard)
     }
 
     /// Takes a status that has verified. Says whether it is new, and gives any change of health.
@@ -142,7 +163,10 @@ impl Vigil {
         let mut notices = Vec::new();
         for ((_, topic), line) in self.lines.iter_mut().filter(|(_, line)| !line.silent) {
             let passed = Duration::from_micros(self.latest.saturating_sub(line.heard.1));
-            let overdue = |allowed| now > line.heard.0 + allowed && (idle || passed > allowed);
+            let overdue = |allowed| {
+                let doubt = if idle || passed > allowed { Duration::ZERO } else { LONGEST };
+                now > line.heard.0 + allowed + doubt
+            };
             if line.allowed.is_some_and(overdue) {
                 line.silent = true;
                 notices.push(Notice::Silent { source: line.source.clone(), topic: topic.clone() });

@@ -229,3 +229,23 @@ fn alarms_and_live_readings_overtake_old_backfill_and_each_is_answered_once() {
         assert_eq!(ward.device.backlog(), 0);
     }
 }
+
+#[test]
+fn a_broker_cannot_hush_a_gap_with_a_false_survey_or_silence_with_empty_packets() {
+    let mut ward = Ward::new();
+    let envelopes = ward.readings(3);
+    ward.brief_reader();
+    let origin = ChannelEnvelope::parse(&envelopes[0]).unwrap().header.origin;
+    let tail =
+        Tail { topic: TOPIC.into(), device: origin.device, stream: origin.stream, last: u32::MAX };
+    let survey = ward.take_order(true);
+    ward.answer(&survey, &[], Resent { tails: vec![tail], ..Resent::default() });
+    let order = ward.take_order(false);
+    ward.answer(&order, &[], Resent::default());
+    ward.reader_waits(1);
+    let mut events = [0, 2].map(|index| ward.deliver(TOPIC, &envelopes[index])).concat();
+    for _ in 0..65 {
+        events.extend([ward.deliver(TOPIC, &[]), ward.reader_waits(1)].concat());
+    }
+    assert_eq!(told(&events), ["0", "gap 1..=1", "2", "Silent"]);
+}

@@ -154,9 +154,6 @@ impl ReaderSession {
         // On a stock broker, a device's own envelope comes too, before the gateway has resealed it.
         let unsealed =
             self.via.stock.is_some() && arrival.envelope.first() == Some(&DeviceHeader::FORMAT);
-        if id != 0 {
-            self.idle_since = None;
-        }
         if arrival.envelope.is_empty() || unsealed {
             self.pass_over(id);
             return Ok(());

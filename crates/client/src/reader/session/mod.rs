@@ -22,7 +22,7 @@ use sealmq_wire::{LIVE_WITHIN, MemberId, Refusal, bulletin, login, topic};
 use self::intake::{Arrival, Held, Way};
 use super::opener::Opener;
 use super::position::{Novelty, Position};
-use super::repair::{Arrived, Clue, Repairs};
+use super::repair::{Arrived, Clue, Evidence, Repairs};
 use super::vigil::Vigil;
 use super::{Event, Gateway, Message, Notice, ReaderCounters, ReaderOptions};
 use crate::claim::Claim;
@@ -67,7 +67,7 @@ pub struct ReaderSession {
     via: Via,
     repairs: Repairs,
     vigil: Vigil,
-    /// When it began to wait, unless the broker has sent a reading since.
+    /// When it began to wait, unless something new and authentic has come since.
     idle_since: Option<Duration>,
     opener: Opener,
     position: Position,
@@ -491,7 +491,7 @@ impl ReaderSession {
         let untold = gap.filter(|_| self.gap_told.replace(message.origin) != Some(message.origin));
         let untold = untold.and_then(|(missing, at_start)| match repairs {
             true => Some((
-                self.repairs.suspect(now.steady, clue(sequence), &self.position, true)?,
+                self.repairs.suspect(now.steady, clue(sequence), &self.position, Evidence::Gap)?,
                 at_start,
             )),
             false => Some((missing, at_start)),
@@ -517,6 +517,7 @@ impl ReaderSession {
             self.ready.push_front((Notice::Repaired { source, topic, stream }.into(), None));
         }
         if !resent {
+            self.idle_since = None;
             self.repairs.reached(gateway, message.gateway_time);
             if let Some(notice) = self.vigil.heard(now, message, None) {
                 self.ready.push_front((notice.into(), None));

@@ -13,7 +13,7 @@ use sealmq_wire::{MemberId, Micros, Refusal, control, topic};
 
 use super::{Item, ReaderSession};
 use crate::clock::Now;
-use crate::reader::repair::{Clue, Context};
+use crate::reader::repair::{Clue, Context, Evidence};
 use crate::{Error, Event, Gap, Message, Notice};
 
 /// A reader that has been sent no reading for this long has had all that its broker holds.
@@ -24,13 +24,15 @@ impl ReaderSession {
     pub(super) fn take_heartbeat(&mut self, now: Now, message: &Message, gateway: MemberId) {
         let Ok(beat) = Heartbeat::parse(&message.payload) else { return };
         let known = self.vigil.knows(message);
+        self.idle_since.take_if(|_| self.vigil.is_newest(message));
         let mut notices = Vec::from_iter(self.vigil.heard(now, message, Some(beat.interval)));
         // The stream before the first that this reader meets is most likely from before its time.
         for (progress, sure) in [(beat.previous, known), (beat.current, true)] {
             let key = (message.origin.device, progress.stream);
             let at_start = self.position.end_of(key).is_none();
             let clue = Clue { key, topic: &message.topic, gateway, count: progress.count };
-            let missing = self.repairs.suspect(now.steady, clue, &self.position, sure || !at_start);
+            let evidence = if sure || !at_start { Evidence::Gap } else { Evidence::History };
+            let missing = self.repairs.suspect(now.steady, clue, &self.position, evidence);
             notices.extend(
                 missing.map(|missing| self.gap(message, progress.stream, missing, at_start)),
             );
