@@ -25,7 +25,7 @@ pub enum Device {
         #[arg(long)]
         psk: bool,
         /// Write a pre-shared secret as a C header and a state file, for the C library
-        #[arg(long, conflicts_with_all = ["psk", "BrokerFlags"])]
+        #[arg(long, conflicts_with_all = ["psk", "gateway", "BrokerFlags"])]
         firmware: bool,
         #[command(flatten)]
         via: Via,
@@ -204,7 +204,8 @@ impl Add {
         let mut newcomer = Newcomer { member, preshared: false, out: self.out.clone() };
         adjust(&mut newcomer)?;
         let own = newcomer.member.keys.is_some();
-        let stock = via.map(|via| via.stock(&site, role == Role::Reader, Some(&self.name)));
+        let home = self.gateway.is_none().then_some(&site);
+        let stock = via.map(|via| via.stock(home, role == Role::Reader, Some(&self.name)));
         let stock = stock.transpose()?.flatten();
         site.add_for(self.gateway.as_deref(), vec![newcomer])?;
         stock.iter().try_for_each(|stock| Identity::set_stock(&self.out, stock))?;

@@ -41,16 +41,12 @@ impl Import {
             member: member.clone(),
             preshared: false,
         };
-        let stock = self.via.stock(&site, false, None)?;
-        site.add_for(self.gateway.as_deref(), entries.iter().map(newcomer).collect()).map_err(
-            |error| {
-                let Some(Denied::Entry(index, why)) = error.downcast_ref() else { return error };
-                anyhow!(
-                    "{file}: {}",
-                    device_list::at(entries[*index].line, why, device_list::CORRECT)
-                )
-            },
-        )?;
+        let stock = self.via.stock(self.gateway.is_none().then_some(&site), false, None)?;
+        let added = site.add_for(self.gateway.as_deref(), entries.iter().map(newcomer).collect());
+        added.map_err(|error| {
+            let Some(Denied::Entry(index, why)) = error.downcast_ref() else { return error };
+            anyhow!("{file}: {}", device_list::at(entries[*index].line, why, device_list::CORRECT))
+        })?;
         let devices = if entries.len() == 1 { "device" } else { "devices" };
         println!("added {} {devices}; keep each folder in {out} secret", entries.len());
         if let Some(stock) = &stock {

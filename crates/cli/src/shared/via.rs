@@ -19,8 +19,14 @@ pub struct Via {
 }
 
 impl Via {
-    /// The node's own stock broker, as the flags amend it. A password's user is `name` by default.
-    pub fn stock(&self, site: &Site, reader: bool, name: Option<&str>) -> Result<Option<Stock>> {
+    /// The stock broker of its `home`, if that is at hand, as the flags amend it. A password's user
+    /// is `name` by default.
+    pub fn stock(
+        &self,
+        home: Option<&Site>,
+        reader: bool,
+        name: Option<&str>,
+    ) -> Result<Option<Stock>> {
         if self.direct {
             return Ok(None);
         }
@@ -28,7 +34,7 @@ impl Via {
         if flags.password.is_some() || flags.password_file.is_some() {
             flags.username = flags.username.or(name.map(Into::into));
         }
-        flags.amend(site.stock_for(reader)?, Path::new(""))
+        flags.amend(home.map(|site| site.stock_for(reader)).transpose()?.flatten(), Path::new(""))
     }
 }
 
