@@ -1,7 +1,7 @@
 //! `sealmq._native`, the half of the Python package that wraps the Rust core. Its types are
 //! described in `sealmq/_native.pyi`.
 //!
-//! Nothing here waits while it holds the GIL, and no wait is longer than [`waiting::SLICE`] without
+//! Nothing here waits while it holds the GIL, and no wait is longer than 50 ms without
 //! a look at Ctrl-C.
 
 mod arguments;
