@@ -92,8 +92,12 @@ impl Device {
     }
 
     /// A tick that is a little behind the latest, as one read in an interrupt may be, moves nothing.
+    /// One that is far behind has started again, so the time is no longer known.
     fn now(&mut self, tick: u32) -> Micros {
-        if tick.wrapping_sub(self.tick).cast_signed() > 0 {
+        let step = tick.wrapping_sub(self.tick).cast_signed();
+        if step < -1000 {
+            (self.timekeeper, self.tick) = (Timekeeper::default(), tick);
+        } else if step > 0 {
             self.wraps = self.wraps.wrapping_add((tick < self.tick).into());
             self.tick = tick;
         }

@@ -3,6 +3,8 @@
 //! Deriving a key takes most of the stack that firmware can spare, so the steps here are kept out
 //! of one another's frames.
 
+use core::sync::atomic::{Ordering, compiler_fence};
+
 use sealmq_seal::Random;
 use sealmq_seal::device::{self, DeviceSecret};
 use sealmq_seal::suite::{self, Cipher, KeyBytes};
@@ -86,13 +88,14 @@ impl Stream {
             self.current.count = self.current.count.max(count);
         } else if receipt.stream == self.previous.stream {
             self.previous.count = self.previous.count.max(count);
-        } else if receipt.stream != self.id(Lane::Heartbeats) {
-            // It is for what was spooled before a reset.
+        } else if self.previous.count == 0 && receipt.stream != self.id(Lane::Heartbeats) {
+            // It is for what was spooled before a reset. Any further one may be a replay.
             self.previous = Progress { stream: receipt.stream, count };
         }
     }
 
-    /// Starts anew under a new secret or after a full counter, and derives the lane's key.
+    /// Starts anew under a new secret or after a full counter, and derives the lane's key. The
+    /// fences leave retained RAM with no stale key or counter, wherever a reset falls.
     #[inline(never)]
     fn prepare(&mut self, device: &mut Device, lane: Lane) {
         let under = (device.secret().device, device.secret().epoch);
@@ -100,12 +103,19 @@ impl Stream {
             if self.current.count > 0 {
                 self.previous = self.current;
             }
-            (self.under, self.current.count, self.next, self.keyed) = (under, 0, [0; 2], None);
+            (self.current.count, self.keyed) = (0, None);
+            compiler_fence(Ordering::SeqCst);
             device.pool.fill(&mut self.current.stream);
+            compiler_fence(Ordering::SeqCst);
+            (self.under, self.next) = (under, [0; 2]);
         }
-        if self.keyed.replace(lane) != Some(lane) {
+        if self.keyed != Some(lane) {
+            self.keyed = None;
+            compiler_fence(Ordering::SeqCst);
             let key = device.secret().stream_key(&self.id(lane), self.topic);
             key.cipher_key(self.suite, &mut self.key);
+            compiler_fence(Ordering::SeqCst);
+            self.keyed = Some(lane);
         }
     }
 
