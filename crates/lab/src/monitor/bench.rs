@@ -111,6 +111,7 @@ pub fn run(program: &Path, beds: u32, duration: Duration) -> Result<Report> {
             cores?,
         ))
     })?;
+    ensure!(!alarms.0.is_empty(), "no alarm came back in time: the machine is overloaded");
     let stored = || Some(store.usage().ok()?.readings.saturating_sub(earlier + alarms.1));
     rig::wait_for(|| stored().filter(|stored| *stored >= sent))
         .context("not every frame was stored")?;

@@ -10,6 +10,9 @@ use crate::access::{Actor, Role, Wards};
 use crate::reading::Vital;
 use crate::time::{self, Millis};
 
+/// What sets the text of an alarm for a high value apart from that for a low one.
+pub const ABOVE: &str = "above";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Priority {
@@ -110,7 +113,7 @@ impl Alarms {
         let mut alarms = Self { next_id: last_id, ..Self::default() };
         for (cause, alarm) in open {
             let waiting = alarm.escalated.is_none().then_some(now.steady);
-            let latch = matches!(alarm.kind, Kind::Limit | Kind::Security);
+            let latch = matches!(alarm.kind, Kind::Limit | Kind::Silent | Kind::Security);
             alarms.open.insert(cause.clone(), (alarm, waiting));
             alarms.clear(now, &cause, |_| latch);
         }
@@ -119,6 +122,19 @@ impl Alarms {
 
     pub fn iter(&self) -> impl Iterator<Item = &Alarm> {
         self.open.values().map(|(alarm, _)| alarm)
+    }
+
+    pub fn causes(&self) -> impl Iterator<Item = &Cause> {
+        self.open.keys()
+    }
+
+    /// Ends the limit alarms that were acknowledged for a bed's last patient.
+    pub fn end_answered(&mut self, now: Now, bed: &str) {
+        for cause in self.at(bed).iter().filter(|cause| cause.kind == Kind::Limit) {
+            if self.open[cause].0.state == State::Acknowledged {
+                self.end(now, cause);
+            }
+        }
     }
 
     pub fn has(&self, cause: &Cause) -> bool {
@@ -160,7 +176,10 @@ impl Alarms {
             self.open.insert(cause, (alarm, Some(now.steady)));
             return;
         };
-        if priority > alarm.priority {
+        // From too high to too low is news, whatever was acknowledged.
+        let flipped =
+            cause.kind == Kind::Limit && text.contains(ABOVE) != alarm.text.contains(ABOVE);
+        if priority > alarm.priority || flipped {
             (alarm.acknowledged, alarm.acknowledged_by) = (None, None);
             // One that was already waiting keeps its place.
             let since = waiting.filter(|_| alarm.state != State::Acknowledged);

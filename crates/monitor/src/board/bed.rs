@@ -15,6 +15,8 @@ use crate::time::{HOUR, Millis, SECOND};
 /// A number that was taken this long before its message was sealed is backfill.
 const CURRENT_WITHIN: Millis = 10 * SECOND;
 const BACKFILL_SHOWN: Duration = Duration::from_secs(5);
+/// How soon a current reading must follow a new bed's backfill.
+const CURRENT_DUE: Duration = Duration::from_secs(60);
 const UNPARSED_SHOWN: Duration = Duration::from_secs(60);
 /// How much of each wave is kept for a screen that starts to watch, in time and at most in samples.
 const RECENT: (f64, usize) = (8e3, 16_000);
@@ -35,7 +37,7 @@ pub struct Bed {
     /// Until when to show that backfill came, and that a payload was not understood.
     pub backfill: Option<Duration>,
     pub unparsed: Option<Duration>,
-    /// For a bed that sent before a restart and has not since: when to give up waiting.
+    /// When to give up waiting for a first current reading, after a restart or after backfill.
     pub awaited: Option<Duration>,
 }
 
@@ -71,13 +73,21 @@ impl Bed {
                 let count = numerics.len();
                 numerics.retain(|numeric| numeric.time >= arrival.time - CURRENT_WITHIN);
                 if numerics.len() < count {
-                    self.backfill = Some(now + BACKFILL_SHOWN);
+                    self.take_backfill(now);
                 }
                 return (numerics, waves);
             }
-            _ => self.backfill = Some(now + BACKFILL_SHOWN),
+            _ => self.take_backfill(now),
         }
         Default::default()
+    }
+
+    fn take_backfill(&mut self, now: Duration) {
+        self.backfill = Some(now + BACKFILL_SHOWN);
+        // A device whose clock is wrong sends nothing else, and must not go unwatched in silence.
+        if self.channels().next().is_none() {
+            self.awaited.get_or_insert(now + CURRENT_DUE);
+        }
     }
 
     pub fn take_numeric(&mut self, now: Duration, arrival: &Arrival, numeric: &Numeric) {
@@ -95,8 +105,13 @@ impl Bed {
         let Channel { state, time, .. } = held.channel;
         let between =
             cuff && numeric.raw.is_none() && state == State::Live && numeric.time < time + HOUR;
+        // Two devices that took turns would keep resetting each other's delay.
+        let second = state == State::Live
+            && held.channel.device != arrival.device
+            && !held.derived
+            && !held.channel.is_spot();
         // A heart rate that the monitor counts is no match for the device's own.
-        if between || numeric.derived && !held.derived && state != State::Stale {
+        if between || second || numeric.derived && !held.derived && state != State::Stale {
             return;
         }
         held.channel.hear(now, arrival, numeric.time, numeric.value.is_none());

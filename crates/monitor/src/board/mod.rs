@@ -23,17 +23,19 @@ use sealmq_wire::envelope::StreamId;
 
 use self::alarm::{Alarm, Alarms, Cause, Condition, Kind, Priority};
 use self::bed::{Bed, MAX_GAPS};
-use self::channel::State;
+use self::channel::{Channel, State};
 use self::limits::{Limits, Table};
 use crate::Fault;
 use crate::access::{Wards, ward_of};
 use crate::reading::{Arrival, Reading, Wave, bed_of};
-use crate::store::patients::{Span, Wearers};
+use crate::store::patients::Wearers;
 use crate::time;
 
 const MAX_BEDS: usize = 10_000;
 /// How long beds have to be heard after the monitor starts, or after its link comes back.
 const GRACE: Duration = Duration::from_secs(15);
+/// A shorter loss of the link raises nothing, and gives beds only this long.
+const BLIP: Duration = Duration::from_secs(5);
 /// The subject of the alarm for the monitor's own link.
 const LINK: &str = "link";
 
@@ -47,10 +49,10 @@ pub struct Board {
     pub problem: Option<String>,
     /// What has changed, until the caller takes it.
     pub news: News,
-    /// When the link was last lost or regained.
-    link_changed: Duration,
-    /// Whether beds were sending when it was lost.
-    regained: bool,
+    /// Since when the link has been unsound.
+    lost_at: Duration,
+    /// When beds will have had time to be heard again, since it came back.
+    settled_at: Duration,
     /// The wards whose readings each gateway has carried.
     gateways: HashMap<Arc<str>, Wards>,
 }
@@ -73,7 +75,7 @@ impl Board {
             alarms,
             limits,
             problem: Some("the monitor is starting".into()),
-            link_changed: now.steady,
+            lost_at: now.steady,
             ..Self::default()
         }
     }
@@ -102,7 +104,7 @@ impl Board {
         }
         for moment in numerics.chunk_by(|a, b| a.time == b.time) {
             moment.iter().for_each(|numeric| bed.take_numeric(now.steady, arrival, numeric));
-            bed.awaited = None;
+            bed.awaited.take_if(|_| !bed.vitals.is_empty() || !bed.waves.is_empty());
             rules::apply(now, &id, bed, &self.limits, expecting, &mut self.alarms);
         }
         if had_none && bed.channels().next().is_some() {
@@ -116,22 +118,26 @@ impl Board {
     pub fn tick(&mut self, now: Now) {
         let expecting = self.is_expecting(now);
         for (id, bed) in &mut self.beds {
-            if bed.age(now.steady) | seat(bed, &self.wearers, now) {
+            if bed.age(now.steady) | seat(now, id, bed, &self.wearers, &mut self.alarms) {
                 self.news.beds.insert(id.clone());
             }
             rules::apply(now, id, bed, &self.limits, expecting, &mut self.alarms);
         }
         // A link that comes straight back needs nobody.
-        let lost =
-            self.problem.is_some() && now.steady >= self.link_changed + Duration::from_secs(5);
+        let lost = self.problem.is_some() && now.steady >= self.lost_at + BLIP;
         let text = self.problem.as_ref().filter(|_| lost).map(|why| format!("No readings: {why}"));
         self.trouble(now, LINK, Priority::High, text);
     }
 
     pub fn set_problem(&mut self, now: Now, problem: Option<String>) {
-        if problem.is_some() != self.problem.is_some() {
-            self.link_changed = now.steady;
-            self.regained = self.beds.values().any(|bed| bed.channels().next().is_some());
+        // A link that goes again before it has settled was never back, so flapping hides nothing.
+        match (&self.problem, &problem) {
+            (None, Some(_)) if now.steady >= self.settled_at => self.lost_at = now.steady,
+            (Some(_), None) if self.beds.values().any(|bed| bed.channels().next().is_some()) => {
+                self.settled_at =
+                    now.steady + if now.steady < self.lost_at + BLIP { BLIP } else { GRACE };
+            }
+            _ => {}
         }
         self.problem = problem;
     }
@@ -270,7 +276,7 @@ impl Board {
         let expecting = self.is_expecting(now);
         if let Some(bed) = self.beds.get_mut(id) {
             bed.age(now.steady);
-            seat(bed, &self.wearers, now);
+            seat(now, id, bed, &self.wearers, &mut self.alarms);
             rules::apply(now, id, bed, &self.limits, expecting, &mut self.alarms);
             self.news.beds.insert(id.into());
         }
@@ -278,24 +284,27 @@ impl Board {
 
     /// Without its link the monitor raises one alarm, and not one for every bed.
     fn is_expecting(&self, now: Now) -> bool {
-        let just_back = self.regained && now.steady < self.link_changed + GRACE;
-        self.problem.is_none() && !just_back
+        self.problem.is_none() && now.steady >= self.settled_at
     }
 }
 
 /// Finds who wears the bed's devices now, and says whether that has changed.
-fn seat(bed: &mut Bed, wearers: &Wearers, now: Now) -> bool {
+fn seat(now: Now, id: &str, bed: &mut Bed, wearers: &Wearers, alarms: &mut Alarms) -> bool {
     let wearer = |device: &str| wearers.at(device, time::from_micros(now.wall));
-    let mut sending = bed.channels().filter(|it| it.state != State::Stale).map(|it| &it.device);
+    let sending = |it: &&Channel| it.state != State::Stale && !it.is_spot();
+    let found = bed.channels().filter(sending).find_map(|channel| wearer(&channel.device));
     // A device that has stopped here may by now be on someone else, in another bed.
-    let still = |span: &&Span| span.from <= bed.heard;
-    let last = || wearer(bed.device.as_ref()?).filter(still);
-    let found = sending.find_map(|device| wearer(device)).or_else(last);
-    drop(sending);
-    let found = found.map(|span| &span.patient);
-    let changed = found != bed.patient.as_ref();
-    if changed {
-        bed.patient = found.cloned();
+    let last = || wearer(bed.device.as_ref()?).filter(|span| span.from <= bed.heard);
+    let span = found.or_else(last);
+    let patient = span.map(|span| &span.patient);
+    if patient == bed.patient.as_ref() {
+        return false;
     }
-    changed
+    if bed.patient.as_ref().is_some_and(|old| Some(old.id) != patient.map(|new| new.id)) {
+        let since = span.map_or(time::END, |span| span.from);
+        bed.vitals.retain(|_, held| !held.channel.is_spot() || held.channel.time >= since);
+        alarms.end_answered(now, id);
+    }
+    bed.patient = patient.cloned();
+    true
 }

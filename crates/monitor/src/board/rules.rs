@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use sealmq_client::sans_io::Now;
 
-use super::alarm::{Alarms, Cause, Condition, Kind, Priority};
-use super::bed::{Bed, Value};
+use super::alarm::{ABOVE, Alarms, Cause, Condition, Kind, Priority};
+use super::bed::{Bed, Trace, Value};
 use super::channel::State;
 use super::limits::Limits;
 use crate::access::{Wards, ward_of};
-use crate::reading::Vital;
+use crate::reading::{Vital, WaveKind};
 
 /// A sensor that was off for a single sample still shows for this long.
 const OFF_SHOWN: Duration = Duration::from_secs(5);
@@ -61,7 +61,7 @@ pub fn apply(
                     bed.vitals.get(&vital).is_some_and(|it| it.channel.state == State::Live);
                 alarms.clear(now, &cause, |it| !recovered || limits.get(id, vital).latches(it));
             }
-            None => alarms.clear(now, &cause, |_| false),
+            None => alarms.clear(now, &cause, |priority| priority == Priority::High),
         }
     }
 }
@@ -85,31 +85,36 @@ fn past_limit(
     };
     let critical = lasted(1).map(|bound| (Priority::High, bound));
     let (priority, bound) = critical.or(lasted(0).map(|bound| (limit.priority, bound)))?;
-    let side = if value? < bound { "below" } else { "above" };
+    let side = if value? < bound { "below" } else { ABOVE };
     Some((priority, format!("{} {} {side} {bound}", vital.label(), value?)))
 }
 
 fn sensors_off(now: Duration, bed: &Bed) -> Vec<(Kind, Option<Vital>, Priority, String)> {
-    let vitals =
-        bed.vitals.iter().map(|(vital, it)| (Some(vital.sensor()), &it.channel, it.derived));
+    let is_ecg = |it: &Trace| it.latest().kind == WaveKind::Ecg && it.channel.state == State::Live;
+    let ecg_on = bed.waves.iter().any(is_ecg);
+    let vitals = bed
+        .vitals
+        .iter()
+        .map(|(vital, it)| (Some(vital.sensor()), &it.channel, *vital == Vital::Hr && ecg_on));
     let waves = bed.waves.iter().map(|it| (it.latest().kind.sensor(), &it.channel, false));
     let mut found: Vec<(Kind, Option<Vital>, Priority, String)> = Vec::new();
-    for (sensor, channel, derived) in waves.chain(vitals) {
+    for (sensor, channel, no_beat) in vitals.chain(waves) {
         let off = channel.state == State::SensorOff
             || channel.off_at.is_some_and(|at| now < at + OFF_SHOWN);
         if off && !found.iter().any(|it| it.1 == sensor) {
-            let urgent = matches!(sensor, Some(Vital::Hr | Vital::Spo2));
-            let text = match sensor {
-                _ if derived => "No beat found in the ECG".into(),
-                Some(sensor) => format!("{} sensor off", sensor.sensor_label()),
-                None => "A sensor is off".into(),
+            let (priority, text) = match sensor {
+                // It may be asystole.
+                _ if no_beat && channel.state == State::SensorOff => {
+                    (Priority::High, "No heart rate, though the ECG is on".into())
+                }
+                Some(sensor) => {
+                    let urgent = matches!(sensor, Vital::Hr | Vital::Spo2);
+                    let priority = if urgent { Priority::Medium } else { Priority::Low };
+                    (priority, format!("{} sensor off", sensor.sensor_label()))
+                }
+                None => (Priority::Low, "A sensor is off".into()),
             };
-            found.push((
-                Kind::SensorOff,
-                sensor,
-                if urgent { Priority::Medium } else { Priority::Low },
-                text,
-            ));
+            found.push((Kind::SensorOff, sensor, priority, text));
         }
     }
     found
@@ -117,7 +122,10 @@ fn sensors_off(now: Duration, bed: &Bed) -> Vec<(Kind, Option<Vital>, Priority, 
 
 fn silence(now: Duration, bed: &Bed) -> Option<String> {
     if bed.awaited.is_some_and(|until| until <= now) {
-        return Some("No readings since the monitor started".into());
+        return Some(match &bed.device {
+            Some(device) => format!("No current readings from {device}; check it and its clock"),
+            None => "No readings since the monitor started".into(),
+        });
     }
     let device = &bed.channels().find(|channel| channel.is_missed())?.device;
     let mut rest = bed.channels().filter(|it| it.device == *device && !it.is_spot());

@@ -1,1 +1,266 @@
+use sealmq_client::Origin;
+use sealmq_signals::SimulatedPatient;
 
+use super::alarm::State::{Acknowledged, Active, Latched};
+use super::*;
+use crate::reading::Interpreter;
+use crate::time::{DAY, Millis};
+
+const BED: &str = "ward1/bed1";
+
+/// A board with a pretend clock.
+struct Ward {
+    board: Board,
+    now: Now,
+}
+
+impl Ward {
+    fn new() -> Self {
+        let now = Now { steady: Duration::from_secs(100), wall: 1_800_000_000_000_000 };
+        let mut board = Board::new(now, Vec::new(), Alarms::default(), Limits::default());
+        board.set_problem(now, None);
+        Self { board, now }
+    }
+
+    fn send(&mut self, signal: &str, payload: impl AsRef<[u8]>, live: bool) {
+        let arrival = Arrival {
+            origin: Origin { device: 1, stream: [0; 12], sequence: 0 },
+            topic: format!("{BED}/{signal}").into(),
+            device: "monitor-1".into(),
+            gateway: "east".into(),
+            time: time::from_micros(self.now.wall),
+            trusted_time: true,
+            live,
+            attested: false,
+            payload: payload.as_ref().into(),
+        };
+        self.board.take(self.now, &arrival, Interpreter::default().read(&arrival));
+    }
+
+    /// Sends a value each second.
+    fn hold(&mut self, signal: &str, value: &str, seconds: u32) {
+        for _ in 0..seconds {
+            self.send(signal, value, true);
+            self.wait(1);
+        }
+    }
+
+    fn wait(&mut self, seconds: u32) {
+        for _ in 0..seconds {
+            self.now.steady += Duration::from_secs(1);
+            self.now.wall += 1_000_000;
+            self.board.tick(self.now);
+        }
+    }
+
+    fn step_clock(&mut self, by: Millis) {
+        self.now.wall = self.now.wall.wrapping_add_signed(by * 1000);
+    }
+
+    fn alarms(&self) -> Vec<(Kind, Priority, alarm::State)> {
+        self.board.alarms.iter().map(|it| (it.kind, it.priority, it.state)).collect()
+    }
+
+    fn acknowledge(&mut self) {
+        let id = self.board.alarms.iter().next().unwrap().id;
+        self.board.acknowledge(self.now, id, "ada").unwrap();
+    }
+
+    fn state(&self) -> State {
+        self.board.beds[BED].state()
+    }
+}
+
+#[test]
+fn an_alarm_waits_out_its_delay_rises_and_latches() {
+    let mut ward = Ward::new();
+    ward.hold("hr", "130", 4);
+    ward.hold("hr", "80", 1);
+    ward.hold("hr", "130", 4);
+    assert_eq!(ward.alarms(), []);
+    ward.hold("hr", "130", 1);
+    assert_eq!(ward.alarms(), [(Kind::Limit, Priority::Medium, Active)]);
+    ward.acknowledge();
+    ward.hold("hr", "160", 4);
+    assert_eq!(ward.alarms(), [(Kind::Limit, Priority::Medium, Acknowledged)]);
+    ward.hold("hr", "160", 1);
+    assert_eq!(ward.alarms(), [(Kind::Limit, Priority::High, Active)]);
+    ward.hold("hr", "130", 3);
+    ward.hold("hr", "80", 60);
+    assert_eq!(ward.alarms(), [(Kind::Limit, Priority::High, Latched)]);
+    ward.acknowledge();
+    ward.hold("hr", "130", 6);
+    ward.hold("hr", "80", 1);
+    assert_eq!(ward.alarms(), []);
+}
+
+#[test]
+fn a_beds_limits_outrank_its_wards_except_in_what_latches() {
+    let mut ward = Ward::new();
+    for (place, limits) in [
+        ("ward1", r#"{"hr": {"high": 100, "latching": "all"}}"#),
+        (BED, r#"{"hr": {"high": 140, "delay_s": 0, "priority": "low", "latching": "none"}}"#),
+    ] {
+        ward.board.set_limits(ward.now, place.into(), serde_json::from_str(limits).unwrap());
+    }
+    ward.hold("hr", "140", 10);
+    assert_eq!(ward.alarms(), []);
+    ward.hold("hr", "141", 1);
+    ward.hold("hr", "80", 1);
+    assert_eq!(ward.alarms(), [(Kind::Limit, Priority::Low, Latched)]);
+}
+
+#[test]
+fn an_alarm_whose_readings_stop_stays_and_silence_joins_it() {
+    let mut ward = Ward::new();
+    ward.hold("spo2", "88", 6);
+    ward.wait(6);
+    assert_eq!(ward.state(), State::Stale);
+    let both = [(Kind::Limit, Priority::Medium, Latched), (Kind::Silent, Priority::Medium, Active)];
+    assert_eq!(ward.alarms(), both);
+    ward.send("spo2", "60", false);
+    assert_eq!((ward.state(), ward.alarms()), (State::Backfill, both.into()));
+    ward.hold("spo2", "97", 1);
+    assert_eq!((ward.state(), ward.alarms()), (State::Live, both[..1].into()));
+}
+
+#[test]
+fn backfill_raises_nothing_even_within_a_live_message() {
+    let mut ward = Ward::new();
+    for _ in 0..10 {
+        ward.send("hr", "200", false);
+        ward.send("hr", "0", false);
+        ward.send("vitals", r#"[{"n": "hr", "v": 200, "t": -30}]"#, true);
+        ward.wait(1);
+    }
+    assert_eq!((ward.state(), ward.alarms()), (State::Backfill, vec![]));
+}
+
+#[test]
+fn one_zero_or_missing_value_shows_as_a_sensor_that_is_off() {
+    for value in ["0", "NaN", r#"[{"n": "hr", "v": null}]"#] {
+        let mut ward = Ward::new();
+        ward.hold("hr", value, 1);
+        assert_eq!(ward.state(), State::SensorOff);
+        ward.hold("hr", "70", 3);
+        assert_eq!(ward.alarms(), [(Kind::SensorOff, Priority::Medium, Active)]);
+        ward.hold("hr", "70", 1);
+        assert_eq!(ward.alarms(), []);
+    }
+}
+
+#[test]
+fn slow_signals_are_not_stale_between_readings_and_a_cuff_keeps_no_bed_live() {
+    let mut ward = Ward::new();
+    ward.send("sys", "120", true);
+    for _ in 0..5 {
+        ward.send("hr", "70", true);
+        ward.send("sys", "NaN", true);
+        ward.wait(60);
+        assert_eq!(ward.alarms(), []);
+    }
+    assert_eq!(ward.state(), State::Live);
+    ward.wait(100);
+    assert_eq!((ward.state(), ward.alarms()[0].0), (State::Stale, Kind::Silent));
+}
+
+#[test]
+fn a_step_of_the_wall_clock_raises_nothing_and_hurries_nothing() {
+    let (mut ward, mut patient) = (Ward::new(), SimulatedPatient::new(1, 1));
+    for step in [0, DAY, 0, -DAY, 0] {
+        ward.step_clock(step);
+        for _ in 0..3 {
+            ward.wait(1);
+            ward.send("signals", patient.next_frame().as_bytes(), true);
+            assert_eq!((ward.state(), ward.alarms()), (State::Live, vec![]));
+        }
+    }
+    let mut ward = Ward::new();
+    ward.hold("hr", "160", 5);
+    ward.step_clock(DAY);
+    let overdue = |ward: &mut Ward| {
+        ward.board.alarms.overdue(ward.now, |_| Some(Duration::from_secs(60))).len()
+    };
+    assert_eq!(overdue(&mut ward), 0);
+    ward.hold("hr", "160", 60);
+    assert_eq!([overdue(&mut ward), overdue(&mut ward)], [1, 0]);
+}
+
+#[test]
+fn gaps_gateways_and_the_monitors_own_link_raise_technical_alarms() {
+    let mut ward = Ward::new();
+    ward.hold("hr", "70", 3);
+    ward.board.set_gap(ward.now, "ward1/bed1/hr", "monitor-1", [1; 12], true);
+    assert_eq!(
+        (ward.state(), ward.alarms()),
+        (State::Gap, vec![(Kind::Gap, Priority::Low, Active)])
+    );
+    ward.board.set_gap(ward.now, "ward1/bed1/hr", "monitor-1", [1; 12], false);
+    assert_eq!((ward.state(), ward.alarms()), (State::Live, vec![]));
+
+    for (health, priority) in [(Health::Down, Priority::High), (Health::Degraded, Priority::Low)] {
+        ward.board.set_gateway(ward.now, "east", health);
+        assert_eq!(ward.alarms(), [(Kind::Gateway, priority, Active)]);
+    }
+    assert_eq!(ward.board.alarms.iter().next().unwrap().wards.to_string(), "ward1");
+    ward.board.set_gateway(ward.now, "east", Health::Online);
+
+    ward.board.set_problem(ward.now, Some("the link is down".into()));
+    ward.wait(60);
+    assert_eq!(
+        (ward.state(), ward.alarms()),
+        (State::Stale, vec![(Kind::Monitor, Priority::High, Active)])
+    );
+    ward.board.set_problem(ward.now, None);
+    ward.wait(10);
+    assert_eq!(ward.alarms(), []);
+    ward.wait(10);
+    assert_eq!(ward.alarms(), [(Kind::Silent, Priority::Medium, Active)]);
+}
+
+#[test]
+fn a_bed_that_does_not_come_back_after_a_restart_is_missed() {
+    let mut ward = Ward::new();
+    ward.board = Board::new(ward.now, vec![BED.into()], Alarms::default(), Limits::default());
+    ward.board.set_problem(ward.now, None);
+    ward.wait(15);
+    assert_eq!(ward.alarms(), [(Kind::Silent, Priority::Medium, Active)]);
+    ward.hold("hr", "70", 1);
+    assert_eq!(ward.alarms(), []);
+}
+
+#[test]
+fn a_bed_that_only_ever_sends_old_readings_is_missed() {
+    let mut ward = Ward::new();
+    ward.hold("vitals", r#"[{"n": "hr", "v": 20, "t": -11}]"#, 60);
+    assert_eq!(ward.alarms(), [(Kind::Silent, Priority::Medium, Active)]);
+}
+
+#[test]
+fn an_acknowledged_alarm_does_not_cover_the_opposite_condition() {
+    let mut ward = Ward::new();
+    ward.hold("hr", "160", 5);
+    ward.acknowledge();
+    ward.hold("hr", "25", 1);
+    assert_eq!(ward.alarms(), [(Kind::Limit, Priority::High, Active)]);
+    assert_eq!(ward.board.alarms.iter().next().unwrap().text, "HR 25 below 40");
+}
+
+#[test]
+fn no_heart_rate_beside_a_live_ecg_is_a_high_alarm() {
+    let mut ward = Ward::new();
+    ward.send("signals", SimulatedPatient::new(1, 1).next_frame().as_bytes(), true);
+    ward.hold("hr", "0", 1);
+    assert_eq!(ward.alarms(), [(Kind::SensorOff, Priority::High, Active)]);
+}
+
+#[test]
+fn a_link_that_keeps_dropping_briefly_raises_its_alarm() {
+    let mut ward = Ward::new();
+    ward.hold("hr", "70", 3);
+    for problem in [Some("down"), None, Some("down")] {
+        ward.board.set_problem(ward.now, problem.map(String::from));
+        ward.wait(3);
+    }
+    assert_eq!(ward.alarms(), [(Kind::Monitor, Priority::High, Active)]);
+}

@@ -177,14 +177,14 @@ impl Export {
             out.write_all(csv::AUDIT_HEADER.as_bytes())?;
         }
         store.each_link(|link| {
-            let Some(entry) = filter.pick(actor, &link)? else { return Ok(()) };
+            let Some(entry) = filter.pick(actor, &link) else { return Ok(()) };
             written += 1;
             match self.format {
                 Format::Csv => Ok(out.write_all(csv::entry(&entry).as_bytes())?),
                 Format::Fhir => bundle.add(out, &hex::encode(link.hash), fhir_audit::event(&entry)),
                 Format::Jsonl => {
                     let (hash, signature) = (hex::encode(link.hash), hex::encode(link.signature));
-                    let text = RawValue::from_string(link.text.unwrap_or_default())?;
+                    let text = RawValue::from_string(link.text.unwrap_or("null".into()))?;
                     let line = Line { number: link.number, entry: text, hash, signature };
                     Ok(writeln!(out, "{}", serde_json::to_string(&line)?)?)
                 }

@@ -1,5 +1,6 @@
 //! The live stream.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -50,14 +51,15 @@ pub async fn open(State(app): State<Arc<App>>, request: Request) -> Response {
                 "close some",
             ));
         }
+        let patients = hub.patients(&call.actor);
         drop(hub);
-        log(call);
-        Ok(call.clone())
+        log(call, &patients);
+        Ok((call.clone(), patients))
     });
     match (admitted.await, upgrade) {
-        (Ok(call), Ok(upgrade)) => {
+        (Ok((call, patients)), Ok(upgrade)) => {
             let upgrade = upgrade.max_message_size(MAX_CHOICE).read_buffer_size(4096);
-            upgrade.on_upgrade(|socket| serve(call, socket))
+            upgrade.on_upgrade(|socket| serve(call, HashSet::from_iter(patients), socket))
         }
         (Err(error), _) => failure(&error),
         (_, Err(error)) => failure(&error.into()),
@@ -65,15 +67,15 @@ pub async fn open(State(app): State<Arc<App>>, request: Request) -> Response {
 }
 
 /// A full disk must not blind the ward, so this alone goes on without its entry.
-fn log(call: &Call) {
-    let patients = call.app.hub.lock().patients(&call.actor);
-    call.app.log(&call.actor, Deed::new("read.live").patients(patients));
+fn log(call: &Call, patients: &[i64]) {
+    call.app.log(&call.actor, Deed::new("read.live").patients(patients.iter().copied()));
 }
 
-async fn serve(call: Call, mut socket: WebSocket) {
+/// `logged` is the patients that the audit log already names for this stream.
+async fn serve(call: Call, logged: HashSet<i64>, mut socket: WebSocket) {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     let (app, id) = (call.app.clone(), NEXT.fetch_add(1, Ordering::Relaxed));
-    let reason = stream(call, id, &mut socket).await;
+    let reason = stream(call, logged, id, &mut socket).await;
     app.hub.lock().viewers.remove(&id);
     if let Ok(Some(reason)) = reason {
         drop(send(&mut socket, Message::text(format!("[{}]", Event::Bye { reason }.text()))).await);
@@ -89,7 +91,12 @@ async fn serve(call: Call, mut socket: WebSocket) {
 }
 
 /// Gives the reason to end with, unless the other side has gone.
-async fn stream(mut call: Call, id: u64, socket: &mut WebSocket) -> Result<Option<&'static str>> {
+async fn stream(
+    mut call: Call,
+    mut logged: HashSet<i64>,
+    id: u64,
+    socket: &mut WebSocket,
+) -> Result<Option<&'static str>> {
     let (app, wake) = (call.app.clone(), Arc::new(Notify::new()));
     app.hub.lock().admit(id, call.actor.clone(), wake.clone());
     let mut seconds = interval(Duration::from_secs(1));
@@ -100,16 +107,23 @@ async fn stream(mut call: Call, id: u64, socket: &mut WebSocket) -> Result<Optio
             _ = seconds.tick() => {
                 // Another process may have disabled the user, so the store is asked.
                 let current = call.clone().run(|call| {
-                    let before = call.actor.clone();
-                    let known = call.identify()? && call.actor.role == before.role;
-                    if known && call.actor != before {
-                        log(call);
-                    }
-                    Ok(known.then(|| call.clone()))
+                    let role = call.actor.role;
+                    Ok((call.identify()? && call.actor.role == role).then(|| call.clone()))
                 });
                 let Some(current) = current.await? else { return Ok(Some("signed_out")) };
-                if std::mem::replace(&mut call, current).actor != call.actor {
+                let changed = std::mem::replace(&mut call, current).actor != call.actor;
+                let mut new = app.hub.lock().patients(&call.actor);
+                new.retain(|patient| logged.insert(*patient) || changed);
+                if changed {
+                    call.clone().run(move |call| {
+                        log(call, &new);
+                        Ok(())
+                    }).await?;
                     app.hub.lock().admit(id, call.actor.clone(), wake.clone());
+                } else if !new.is_empty() {
+                    // Alarms do not wait for this.
+                    let call = call.clone();
+                    tokio::task::spawn_blocking(move || log(&call, &new));
                 }
                 app.hub.lock().tick(id);
             }

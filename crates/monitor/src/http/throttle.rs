@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 /// high, so that one stranger cannot lock a clinician out.
 const FREE: [u32; 3] = [5, 50, 100];
 const FIRST_WAIT: Duration = Duration::from_secs(30);
-/// Each failure after the free ones doubles the wait, up to this. A count is dropped after twice it.
+/// Each further failure doubles the wait, up to this. A count is dropped after twice it.
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
@@ -33,9 +33,12 @@ impl Throttle {
         if let Some(wait) = waits.max() {
             return Err(wait);
         }
-        for key in keys {
+        for (place, key) in keys.into_iter().enumerate() {
             let (count, last) = counts.entry(key).or_default();
-            (*count, *last) = (*count + 1, now);
+            // A shared workstation's typos must not add up, so the wider counts lose one a minute.
+            let forgiven =
+                if place == 0 { 0 } else { (now.saturating_sub(*last).as_secs() / 60) as u32 };
+            (*count, *last) = (count.saturating_sub(forgiven) + 1, now);
         }
         Ok(())
     }

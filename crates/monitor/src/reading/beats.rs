@@ -55,10 +55,13 @@ impl Beats {
                 self.peak = Some(peak.max(self.energy))
             }
             Some(peak) => {
-                // One artefact must not hide the beats after it.
-                let believed =
-                    if self.intervals.len() < 3 { peak } else { peak.min(3.0 * self.level) };
-                (self.level, self.peak) = (0.7 * self.level + 0.3 * believed, None);
+                self.level = match self.intervals.len() {
+                    // It learns from the highest bursts, so that tall T waves are not counted.
+                    0..4 => self.level.max(peak),
+                    // One artefact must not hide the beats after it.
+                    _ => 0.7 * self.level + 0.3 * peak.min(3.0 * self.level),
+                };
+                self.peak = None;
             }
             None if self.energy > FLOOR.max(0.3 * self.level) => {
                 self.intervals.push_back(self.since_beat_s.max(REFRACTORY_S));

@@ -95,8 +95,7 @@ fn pack(records: &[Record], last_level: &str, time: f64) -> Content {
     let numeric = |record: &Record| {
         let raw = match record.value {
             Value::Number(number) => Some(number),
-            Value::Missing => None,
-            Value::Other => return None,
+            Value::Missing | Value::Other => None,
         };
         let (name, own) = (&*record.name, &record.name[record.base_len..]);
         // The longest ending that names a vital: `abp/sys` is not the cuff's `sys`.
@@ -104,7 +103,9 @@ fn pack(records: &[Record], last_level: &str, time: f64) -> Content {
         let vital = [name].into_iter().chain(endings).chain([own]).find_map(Vital::named);
         // Only a record with no name of its own is named by the topic.
         let vital = vital.or(Vital::named(last_level).filter(|_| one_signal && own.is_empty()));
-        Some(Numeric::new(name, &record.unit, record.time_s * 1e3, raw, vital))
+        // Text in a vital's place, such as `---`, is a sensor that is off.
+        let wanted = vital.is_some() || record.value != Value::Other;
+        wanted.then(|| Numeric::new(name, &record.unit, record.time_s * 1e3, raw, vital))
     };
     let mut numerics: Vec<_> = records.iter().filter_map(numeric).collect();
     numerics.sort_by_key(|numeric| numeric.time);

@@ -83,9 +83,7 @@ fn watch_with(app: &App, mut reader: Reader) -> Result<()> {
     while app.runs() {
         match reader.recv_timeout(LOOK)? {
             Some(Event::Message(message)) => {
-                let (mut arrival, corrected) = arrive(message, &mut clocks);
-                // Screens draw by this machine's clock.
-                arrival.time = corrected.unwrap_or(arrival.time);
+                let arrival = arrive(message, &mut clocks);
                 let reading = interpreter.read(&arrival);
                 app.board(|board, now| board.take(now, &arrival, reading));
             }
@@ -142,7 +140,7 @@ fn record_with(app: &App, mut reader: Reader) -> Result<()> {
         while batch.len() < FULL.0 && bytes < FULL.1 {
             match reader.try_recv()? {
                 Some(Event::Message(message)) => {
-                    let (arrival, _) = arrive(message, &mut clocks);
+                    let arrival = arrive(message, &mut clocks);
                     let reading = interpreter.read(&arrival);
                     bytes += arrival.payload.len();
                     batch.push((arrival, reading));
@@ -192,13 +190,15 @@ fn gather(reader: &mut Reader) -> Result<()> {
     }
 }
 
-/// With the message's time by the present clock, if it is live only by an earlier setting.
-fn arrive(message: Message, clocks: &mut Clocks) -> (Arrival, Option<i64>) {
+/// One that is live only by an earlier setting of the clock gets its time by the present one, which
+/// screens and assignments go by.
+fn arrive(message: Message, clocks: &mut Clocks) -> Arrival {
     let eligible = message.trusted_time && !message.late;
     let mut arrival = Arrival::from(message);
     let corrected = clocks.correct(Now::read(), arrival.time).filter(|_| eligible && !arrival.live);
     arrival.live |= corrected.is_some();
-    (arrival, corrected)
+    arrival.time = corrected.unwrap_or(arrival.time);
+    arrival
 }
 
 fn security(app: &App, event: &SecurityEvent) -> Result<()> {

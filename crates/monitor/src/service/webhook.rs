@@ -31,10 +31,13 @@ pub async fn escalate(app: Arc<App>) {
     let (mut due, mut wait) = (VecDeque::new(), LOOK);
     loop {
         app.board(|board, now| {
-            due.extend(board.alarms.overdue(now, patience));
+            // The newly due go first, by priority. One that was refused waits behind the rest.
+            let mut new = board.alarms.overdue(now, patience);
+            new.sort_by_key(|alarm| alarm.priority);
+            new.into_iter().for_each(|alarm| due.push_front(alarm));
             due.retain(|alarm| board.alarms.is_unanswered(alarm.id));
         });
-        due.make_contiguous().sort_by_key(|alarm| std::cmp::Reverse(alarm.priority));
+
         let Some(alarm) = due.pop_front() else {
             tokio::time::sleep(LOOK).await;
             continue;

@@ -87,7 +87,19 @@ impl Store {
             }
             Ok(alarms)
         })?;
-        let deed = Deed::new("read.alarms").during(from, to);
+        let sources = self.sources("1", [])?;
+        let devices: Vec<_> = sources.iter().map(|source| &*source.device).collect();
+        let (wearers, mut patients) = (self.wearers_of(&devices, from, to)?, Vec::new());
+        for alarm in &alarms {
+            let there = sources.iter().filter(|it| {
+                alarm.bed.as_ref() == Some(&it.bed)
+                    && (it.span.0..it.span.1).contains(&alarm.raised)
+            });
+            patients.extend(
+                there.filter_map(|it| Some(wearers.at(&it.device, alarm.raised)?.patient.id)),
+            );
+        }
+        let deed = Deed::new("read.alarms").during(from, to).patients(patients);
         self.log(actor, if let Some(bed) = bed { deed.at(bed) } else { deed })?;
         Ok(alarms)
     }

@@ -14,7 +14,7 @@ const MOST_SEARCHED: i64 = 100_000;
 const PAGE: i64 = 1000;
 
 /// Something that someone did.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub number: i64,
     pub time: Millis,
@@ -106,10 +106,13 @@ impl Deed {
 
 impl Filter {
     /// The entry, if `actor` may see it and wants it.
-    pub(crate) fn pick(&self, actor: &Actor, link: &Link) -> Result<Option<Entry>> {
+    pub(crate) fn pick(&self, actor: &Actor, link: &Link) -> Option<Entry> {
         let text = link.text.as_deref().unwrap_or_default();
-        let entry: Entry = serde_json::from_str(text)
-            .map_err(|_| super::damaged(&format!("audit entry {}", link.number)))?;
+        // The rest of the log matters most when some of it has been tampered with.
+        let Ok(entry) = serde_json::from_str::<Entry>(text) else {
+            let (user, action) = ("unknown:".into(), "damaged".into());
+            return Some(Entry { number: link.number, user, action, ..Entry::default() });
+        };
         let holds = |part: &String| {
             let Entry { user, action, subject, detail, .. } = &entry;
             let all = [text, user, action, subject, detail].map(str::to_lowercase);
@@ -122,7 +125,7 @@ impl Filter {
             && self.from.is_none_or(|from| entry.time >= from)
             && self.to.is_none_or(|to| entry.time < to)
             && self.text.as_ref().is_none_or(holds);
-        Ok(wanted.then_some(entry))
+        wanted.then_some(entry)
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -184,7 +187,7 @@ impl Store {
         let mut next = start;
         while next > 1 && start - next < MOST_SEARCHED {
             for link in self.links((next - PAGE - 1).max(0), next - 1)?.iter().rev() {
-                found.extend(filter.pick(actor, link)?);
+                found.extend(filter.pick(actor, link));
                 if found.len() >= limit {
                     return Ok((found, Some(link.number).filter(|number| *number > 1)));
                 }

@@ -158,7 +158,8 @@ impl Store {
             let sql = "UPDATE assignments SET until = ?2 WHERE device = ?1 AND until IS NULL AND since < ?2
                        RETURNING patient";
             let before = db.all(sql, (device, from), |row| Ok(row.get::<_, i64>(0)?))?;
-            // To put a short spell in the middle would silently take the rest from its wearer.
+            before.iter().try_for_each(|other| self.patient_in(db, actor, *other).map(drop))?;
+// To put a short spell in the middle would silently take the rest from its wearer.
             if to.is_some() && !before.is_empty() {
                 return Err(overlap(device));
             }

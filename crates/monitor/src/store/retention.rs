@@ -85,3 +85,45 @@ impl Store {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sealmq_client::Origin;
+
+    use super::*;
+    use crate::access::Actor;
+    use crate::{Arrival, Secret, time};
+
+    #[test]
+    fn the_oldest_go_by_size_and_all_by_age_and_none_is_stored_twice_even_then() {
+        let (folder, now) = (tempfile::tempdir().unwrap(), time::now());
+        let store = Store::open(folder.path(), &Secret::from_bytes([1; 32])).unwrap();
+        let message = |sequence| Arrival {
+            origin: Origin { device: 1, stream: [0; 12], sequence },
+            topic: "ward1/bed1/hr".into(),
+            device: "bed1".into(),
+            gateway: "east".into(),
+            time: now - 5 * MINUTE,
+            trusted_time: true,
+            live: true,
+            attested: false,
+            payload: sequence.to_string().into(),
+        };
+        let batch: Vec<_> = (1..=5000).map(message).collect();
+        assert_eq!(
+            [store.import(&batch[..3000]).unwrap(), store.import(&batch).unwrap()],
+            [3000, 2000]
+        );
+        let least = |span| {
+            let trends = store.trends(&Actor::monitor(), "ward1/bed1", (now - span, now), 100);
+            serde_json::json!(trends.unwrap())["vitals"]["hr"][0][1].as_f64()
+        };
+        let (in_readings, in_trends) = (|| least(10 * MINUTE), || least(DAY));
+
+        assert_eq!(store.expire(now - DAY, u64::MAX).unwrap(), (0, 0));
+        assert_eq!(store.expire(now - DAY, store.readings.size().unwrap() - 1).unwrap(), (0, 2000));
+        assert_eq!((in_readings(), in_trends()), (Some(2001.0), Some(1.0)));
+        assert_eq!(store.expire(now + DAY, u64::MAX).unwrap(), (3000, 0));
+        assert_eq!((in_readings(), in_trends(), store.import(&batch).unwrap()), (None, None, 0));
+    }
+}

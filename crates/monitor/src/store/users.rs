@@ -110,16 +110,17 @@ impl Store {
         })
     }
 
-    /// Ends a user's password and sessions, and gives the path of a link that sets a new one.
+    /// Ends a user's password, token and sessions, and gives the path of a one-time link.
     pub fn invite(&self, actor: &Actor, name: &str) -> Result<(User, String)> {
         let code = random_text();
         let user = self.control.write(|db| {
             let user = local(other(db, actor, name)?)?;
-            let sql = "UPDATE users SET password = NULL, invitation = ?, invited_until = ? WHERE name = ?";
+            let sql = "UPDATE users SET password = NULL, token = NULL, invitation = ?,
+                       invited_until = ? WHERE name = ?";
             db.run(sql, (digest(code.as_bytes()), time::smooth() + DAY, name))?;
             db.run("DELETE FROM sessions WHERE user = ?", [&user.name])?;
             self.log_in(db, actor, user.deed("user.invite"))?;
-            Ok(User { has_password: false, ..user })
+            Ok(User { has_password: false, has_token: false, ..user })
         })?;
         Ok((user, format!("/#invitation={code}")))
     }

@@ -71,7 +71,7 @@ pub fn add_identity(call: &Call) -> Result<Response> {
         Deed::new("identity.add").on(&name).detail(format!("{role} on {}", topics.join(" ")));
     call.app.store.log(&call.actor, deed.wards(wards.clone()))?;
     if role == Kind::Reader {
-        disclose(call, format!("{} has added the reader {name}", call.actor.name), wards);
+        disclose(call, "", format!("{} has added the reader {name}", call.actor.name), wards);
     }
     json(&json!({"name": name, "file": file, "content": BASE64_STANDARD.encode(content)}))
 }
@@ -152,7 +152,7 @@ fn invitation(call: &Call, name: &str, verb: &str) -> Result<Response> {
 fn granted(call: &Call, verb: &str, user: &User) {
     if user.role.sees_beds() && !user.disabled {
         let text = format!("{} has {verb} the {} {}", call.actor.name, user.role.name(), user.name);
-        disclose(call, text, user.wards.clone());
+        disclose(call, &user.name, text, user.wards.clone());
     }
 }
 

@@ -10,7 +10,7 @@ use crate::board::alarm::{Kind, Priority};
 use crate::board::limits::Table;
 use crate::http::call::{Call, json};
 use crate::store::audit::Deed;
-use crate::time::END;
+use crate::time::{self, DAY, END};
 
 pub fn list(call: &Call) -> Result<Response> {
     let hub = call.app.hub.lock();
@@ -27,11 +27,14 @@ pub fn acknowledge(call: &Call) -> Result<Response> {
     let (alarm, patient) = call.app.board(|board, now| {
         let gone = || Fault::missing("such alarm, or it has ended");
         let alarm = board.alarms.iter().find(|alarm| alarm.id == id).ok_or_else(gone)?;
-        // Otherwise whoever granted access could take the news of it off the ward's screens.
-        let for_the_ward =
-            board.alarms.cause_of(id).is_some_and(|it| it.subject.starts_with(ACCESS));
-        if !alarm.is_for(actor) || for_the_ward && actor.role != Some(Role::Clinician) {
-            return Err(Fault::forbidden("this alarm is for the ward's clinicians"));
+        let is_notice = board.alarms.cause_of(id).is_some_and(|it| it.subject.starts_with(ACCESS));
+        // Otherwise whoever gained access could take the news of it off the ward's screens.
+        let own = format!("{ACCESS}{} ", actor.name);
+        let is_named = board.alarms.causes().any(|cause| cause.subject.starts_with(&own));
+        let is_witness =
+            actor.role == Some(Role::Clinician) && (!is_named || alarm.raised < time::now() - DAY);
+        if !alarm.is_for(actor) || is_notice && !is_witness {
+            return Err(Fault::forbidden("this alarm is for the ward's other clinicians"));
         }
         let patient = board.patient_at(alarm);
         Ok((board.acknowledge(now, id, &actor.name).ok_or_else(gone)?, patient))
@@ -77,9 +80,9 @@ pub fn set_limits(call: &Call) -> Result<Response> {
 
 const ACCESS: &str = "access: ";
 
-/// Tells these wards that someone has been given a way to their readings.
-pub fn disclose(call: &Call, text: String, wards: Wards) {
-    let subject = format!("{ACCESS}{text} on {wards}");
+/// Tells these wards that `user`, or a reader, has been given a way to their readings.
+pub fn disclose(call: &Call, user: &str, text: String, wards: Wards) {
+    let subject = format!("{ACCESS}{user} {text} on {wards}");
     call.app.board(|board, now| {
         board.announce(now, Kind::Security, &subject, Priority::Low, text, wards)
     });

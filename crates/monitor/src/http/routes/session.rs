@@ -100,7 +100,7 @@ pub fn start_emergency(call: &Call) -> Result<Response> {
     let Emergency { ward, reason } = call.body()?;
     let session = call.app.store.start_emergency(&call.actor, call.session()?, &ward, &reason)?;
     let text = format!("{} has taken emergency access to {ward}", call.actor.name);
-    super::alarms::disclose(call, text, Wards::from_iter([ward]));
+    super::alarms::disclose(call, &call.actor.name, text, Wards::from_iter([ward]));
     current(call, &session)
 }
 
