@@ -4,6 +4,7 @@ mod export;
 mod frame;
 mod properties;
 mod reference;
+mod senml;
 mod simulate;
 mod vitals;
 mod wfdb;
