@@ -208,7 +208,7 @@ mod tests {
     use super::*;
 
     fn error(text: &str) -> String {
-        Settings::parse(text).unwrap_err().to_string()
+        format!("{:#}", Settings::parse(text).unwrap_err())
     }
 
     #[test]
