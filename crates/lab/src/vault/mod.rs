@@ -147,10 +147,10 @@ impl Report {
     ) -> fmt::Result {
         for (index, first) in self.columns.iter().take(1).flat_map(&entries).enumerate() {
             if index == 0 {
-                let names = self.columns.iter().map(|column| format!("{:>24}", column.vault));
+                let names = self.columns.iter().map(|column| format!("{:>36}", column.vault));
                 writeln!(f, "\n{title:<52}{}", names.collect::<String>())?;
             }
-            let cell = |column| format!("{:>24}", row(&entries(column)[index]).1);
+            let cell = |column| format!("{:>36}", row(&entries(column)[index]).1);
             writeln!(
                 f,
                 "  {:<50}{}",
@@ -178,10 +178,11 @@ impl fmt::Display for Report {
         self.table(f, &title, |it| &it.caches, cache)?;
         let load = |it: &patients::Load| {
             let cell = format!(
-                "{:.1}% + {:.1}% = {:.1}%",
+                "{:.1}% + {:.1}% = {:.1}% for {:.1} s",
                 it.vault_cpu,
                 it.broker_cpu,
-                it.vault_cpu + it.broker_cpu
+                it.vault_cpu + it.broker_cpu,
+                it.seconds
             );
             (format!("{} patients, {} readings delivered", it.patients, it.delivered), cell)
         };

@@ -34,7 +34,7 @@ pub struct Load {
     pub patients: usize,
     pub delivered: usize,
     /// From the first reading's turn until the reader had the last.
-    seconds: f64,
+    pub seconds: f64,
     /// Per cent of one core. A call into OP-TEE runs on its caller's time, so the vault's has that.
     pub vault_cpu: f64,
     pub broker_cpu: f64,
