@@ -1,4 +1,4 @@
-"""Runs an installed program's demo, and uses its dashboard: check_demo.py PROGRAM CHECKOUT"""
+"""Runs an installed program's demo, and uses its dashboard: check_demo.py PROGRAM PAGE_FOLDER"""
 
 import http.cookiejar
 import json
@@ -39,7 +39,7 @@ def use_dashboard(address: str, password: str, page: Path) -> None:
         time.sleep(0.1)
 
 
-def main(program: str, checkout: str) -> None:
+def main(program: str, page: str) -> None:
     command = [program, "demo", "--beds", "2", "--seconds", str(PATIENCE)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
         try:
@@ -48,7 +48,7 @@ def main(program: str, checkout: str) -> None:
             while not (found := re.search(r"(https://\S+/)\n.*password (\w+)\n", said)):
                 said += (line := demo.stdout.readline())
                 assert line, f"the demo showed no dashboard:\n{said}"
-            use_dashboard(found[1], found[2], Path(checkout, "crates/monitor/web/public"))
+            use_dashboard(found[1], found[2], Path(page))
         finally:
             demo.send_signal(signal.SIGINT)
             demo.communicate(timeout=PATIENCE)

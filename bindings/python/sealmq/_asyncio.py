@@ -130,13 +130,19 @@ class AsyncReader(Opening[Reader]):
         super().__init__(lambda: Reader(identity, filters, **options))
         self._thread = ThreadPoolExecutor(1, "sealmq-reader")
         self._waiting: Future[None] | None = None
+        self._taker: asyncio.Task[Any] | None = None
+        self._unhandled: Notice | None = None
 
     async def recv(self, timeout: float | None = None) -> Message | None:
         """The next message, or None if none comes within `timeout` seconds."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while isinstance(event := await self._event(deadline), Notice):
             if inspect.isawaitable(handled := self._end.on_notice(event)):
-                await handled
+                try:
+                    await handled
+                except asyncio.CancelledError:
+                    self._unhandled = event
+                    raise
         return event
 
     def __aiter__(self) -> "Self":
@@ -147,7 +153,9 @@ class AsyncReader(Opening[Reader]):
             while (message := await self.recv()) is None:
                 pass
         except ClosedError:
-            raise StopAsyncIteration from None
+            if self._end.closed:
+                raise StopAsyncIteration from None
+            raise
         return message
 
     async def events(self) -> AsyncIterator[Message | Notice]:
@@ -163,7 +171,10 @@ class AsyncReader(Opening[Reader]):
         await asyncio.to_thread(self._end.commit)
 
     async def close(self, *, commit: bool = True) -> None:
-        """Commits, unless told not to, and disconnects."""
+        """Commits and disconnects. It does not commit if told not to, or if the last message went
+        to another task that is still running."""
+        if (taker := self._taker) and taker is not asyncio.current_task() and not taker.done():
+            commit = False
         if (end := self._opened) is not None:
             await aside(lambda: end.close(commit=commit))
             self._thread.shutdown(wait=False)
@@ -179,6 +190,9 @@ class AsyncReader(Opening[Reader]):
     async def _event(self, deadline: float) -> Message | Notice | None:
         if self._opened is None:
             await self
+        if notice := self._unhandled:
+            self._unhandled = None
+            return notice
         native, waited = self._end._native, False
         while True:
             # A wait outlives its cancellation. It may commit, so nothing is handed over during it.
@@ -191,6 +205,7 @@ class AsyncReader(Opening[Reader]):
                 continue
             event, left = native.take(), deadline - time.monotonic()
             if event is not None or (waited and left <= 0):
+                self._taker = asyncio.current_task()
                 return event
             self._waiting, waited = self._thread.submit(native.wait, max(left, 0.0)), True
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
+from threading import get_ident
 from types import TracebackType
 from typing import TYPE_CHECKING
 
@@ -52,6 +53,7 @@ class Reader:
         timeout: float = 30.0,
     ) -> None:
         self.on_notice = on_notice
+        self._taker: int | None = None
         self._native = _native.Reader(
             identity,
             filters,
@@ -71,7 +73,7 @@ class Reader:
     def recv(self, timeout: float | None = None) -> Message | None:
         """The next message, or None if none comes within `timeout` seconds."""
         left = math.inf if timeout is None else timeout
-        deadline = time.monotonic() + left
+        deadline, self._taker = time.monotonic() + left, get_ident()
         while isinstance(event := self._native.recv(left), Notice):
             self.on_notice(event)
             left = max(0.0, deadline - time.monotonic())
@@ -82,18 +84,22 @@ class Reader:
 
     def __next__(self) -> Message:
         """The next message. It stops once the reader is closed, which another thread may do."""
+        self._taker = get_ident()
         try:
             while not isinstance(event := self._native.recv(math.inf), Message):
                 if event is not None:
                     self.on_notice(event)
         except ClosedError:
-            raise StopIteration from None
+            if self.closed:
+                raise StopIteration from None
+            raise
         return event
 
     def events(self) -> Iterator[Message | Notice]:
         """Messages and notices, in order. These notices do not go to `on_notice`."""
         try:
             while True:
+                self._taker = get_ident()
                 if (event := self._native.recv(math.inf)) is not None:
                     yield event
         except ClosedError:
@@ -104,8 +110,9 @@ class Reader:
         self._native.commit()
 
     def close(self, *, commit: bool = True) -> None:
-        """Commits, unless told not to, and disconnects."""
-        self._native.close(commit)
+        """Commits and disconnects. It does not commit if told not to, or if the last message went
+        to another thread, which may not be done with it."""
+        self._native.close(commit and self._taker in (None, get_ident()))
 
     @property
     def closed(self) -> bool:

@@ -170,3 +170,18 @@ def test_threads_share_a_device_and_one_may_close_anothers_reader(site):
         reader.close()
         reading.result(PATIENCE)
     assert list(got.values()) == [numbers(200)] * 4
+
+
+def test_closing_does_not_commit_what_another_thread_holds(site):
+    with ThreadPoolExecutor(1) as pool, sealmq.Reader("station", TOPIC) as reader:
+        send(b"97")
+        assert pool.submit(payloads, reader, 1).result() == [b"97"]
+    with sealmq.Reader("station", TOPIC) as reader:
+        assert payloads(reader, 1) == [b"97"]
+
+
+def test_a_notice_handlers_own_error_does_not_end_the_loop_quietly(site):
+    (device := sealmq.Device("bed4")).close()
+    with sealmq.Reader("station", TOPIC, on_notice=lambda _: device.publish(TOPIC, "")) as reader:
+        site.down()
+        pytest.raises(sealmq.ClosedError, list, reader)
