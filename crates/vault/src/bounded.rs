@@ -18,6 +18,8 @@ const FULL_OUTPUT: usize = 256 << 10;
 const COPY_OVERHEAD: usize = 512;
 /// What a signature and a request add to a policy.
 const POLICY_OVERHEAD: usize = 1024;
+/// A list of empty strings decodes to some fifty times its length, so only gateways may send more.
+const MAX_REQUEST: usize = 32 << 10;
 const MAX_REMEMBERED_WRAPS: usize = 4096;
 
 impl<H: Host> Vault<H> {
@@ -32,7 +34,7 @@ impl<H: Host> Vault<H> {
                 let (topic, payload) = link::take_item(&mut rest).map_err(Fault::Link)?;
                 let copies = vault.copies(topic);
                 let most = match copies {
-                    _ if topic::is_control(topic) => H::MAX_POLICY + POLICY_OVERHEAD,
+                    _ if topic::is_control(topic) => vault.longest_control(topic),
                     1 => longest,
                     _ => (longest / copies).saturating_sub(COPY_OVERHEAD + topic.len()),
                 };
@@ -73,6 +75,18 @@ impl<H: Host> Vault<H> {
         (self.policy.signed.body.len() > H::MAX_POLICY / 10 * 9).then(|| {
             format!("the policy is near this vault's limit of {limit} KiB; split the site in two")
         })
+    }
+
+    /// The broker says who sent it. A broker that lies could as well stop the vault.
+    fn longest_control(&self, topic: &str) -> usize {
+        let is_gateway = |name: &str| {
+            let sender = self.directory.named(name);
+            sender.is_some_and(|it| it.role == Role::Gateway && it.keys.is_some())
+        };
+        match control::request_sender(topic).is_none_or(is_gateway) {
+            true => H::MAX_POLICY + POLICY_OVERHEAD,
+            false => MAX_REQUEST,
+        }
     }
 
     /// How many envelopes a reading on `topic` becomes.
