@@ -93,7 +93,7 @@ impl<H: Host> Vault<H> {
         signed: Signed<Policy>,
     ) -> Result<Result<(), Refusal>, Fault> {
         let held = self.directory.policy.version;
-        match versioned::decode::<Policy>(&signed.body) {
+        match sign::verify(self.node.site(), self.node.site(), &signed) {
             Ok(policy) if policy.version <= held => Ok(Ok(())),
             _ => self.adopt(signed),
         }
