@@ -93,7 +93,9 @@ fn no_payload_or_key_is_on_a_link_in_a_broker_s_files_or_in_its_memory() {
         );
     }
     let on_lane = lane.recorded(Way::Down);
-    assert_eq!(publishes(&on_lane).len(), 100);
+    let flags = |it: &Publish| ChannelEnvelope::parse(it.payload).unwrap().header.flags;
+    let readings = publishes(&on_lane).into_iter().filter(|it| !flags(it).has(Flags::HEARTBEAT));
+    assert_eq!(readings.count(), 100);
     for publish in publishes(&on_lane) {
         // The derived key must be the real one, or not finding it would prove nothing.
         let ChannelEnvelope { header, sealed, .. } =
