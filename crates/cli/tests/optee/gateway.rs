@@ -159,7 +159,7 @@ impl Site {
         folder: &Path,
         most: usize,
     ) -> (Found, usize) {
-        let origin = self.stream_ecg(folder);
+        self.stream_ecg(folder);
         let (device, done) = (Device::open(folder).unwrap(), AtomicBool::new(false));
         let (long, needle) =
             (self.frames[9].repeat((400 << 10) / self.frames[9].len()), &self.frames[9][200..232]);
@@ -179,6 +179,9 @@ impl Site {
         });
         assert_eq!(receive(&mut self.reader, last), long);
 
+        // A new policy or channel key wipes a stream's ciphers, so the search is for the newest.
+        drop(device);
+        let origin = self.stream_ecg(folder);
         let found = guest.search(&self.keys(folder, origin));
         let found = Found {
             device_secret: found[0],
