@@ -28,9 +28,10 @@ fn the_vault_s_own_tests_pass_against_the_trusted_application() {
         command
             .args(["--test-threads=1", "--skip", "overtake_old_backfill"])
             .env("SEALMQ_TEE_RELAY", format!("127.0.0.1:{port}"));
+        let before = guest.run("cat relay.log").len();
         assert!(command.status().unwrap().success());
+        assert!(guest.run("cat relay.log").len() > before, "{tests} opened no session in the TEE");
     }
-    assert!(guest.run("ls tee").lines().count() > 50, "the tests' vaults are in secure storage");
 }
 
 #[test]
