@@ -15,9 +15,10 @@ use crate::reading::{Arrival, Interpreter};
 const PATIENCE: Duration = Duration::from_secs(2);
 const LOOK: Duration = Duration::from_millis(100);
 /// A commit costs two syncs and some tens of pages, whatever it holds, so messages gather for this
-/// long. They stop at a lull, since the broker may be waiting for an answer before it sends more.
+/// long.
 const GATHER: Duration = Duration::from_millis(250);
-const LULL: Duration = Duration::from_millis(5);
+/// Meanwhile the connection is read this often.
+const PAUSE: Duration = Duration::from_millis(5);
 /// The most messages and bytes in a commit.
 const FULL: (usize, usize) = (4096, 32 << 20);
 
@@ -183,10 +184,12 @@ fn gather(reader: &mut Reader) -> Result<()> {
     let start = Instant::now();
     loop {
         let waited_from = start.elapsed();
-        reader.wait(LULL)?;
-        if start.elapsed() >= GATHER.min(waited_from + LULL) {
+        // This returns at once while a message is ready. If it lasts, there is nothing to gather.
+        reader.wait(PAUSE)?;
+        if start.elapsed() >= GATHER.min(waited_from + PAUSE) {
             return Ok(());
         }
+        std::thread::sleep(PAUSE);
     }
 }
 
