@@ -174,7 +174,8 @@ fn an_unanswered_alarm_goes_to_the_webhook_signed_until_it_is_taken() {
             &json!({"bed": "ward1/bed1", "text": "SpO2 79 below 85"})
         ));
         assert!(!body.contains("Ada"));
-        write!(socket.get_mut(), "HTTP/1.1 {answer} X\r\ncontent-length: 0\r\n\r\n").unwrap();
+        let response = format!("HTTP/1.1 {answer} X\r\ncontent-length: 0\r\n\r\n");
+        socket.get_mut().write_all(response.as_bytes()).unwrap();
         headers["webhook-id"].clone()
     });
     assert_eq!(ids[0], ids[1]);

@@ -19,7 +19,10 @@ fn exports_are_valid_fhir_and_harmless_csv() {
         {"n": "sys", "u": "Pa", "v": 16000},
     ]);
     bed.publish("ward1/=bed/ecg", ecg.finish().unwrap().as_bytes()).unwrap();
+    // Topics have no order among themselves, and the checks below take the first of each kind.
+    station.wait_until_stored(1);
     bed.publish("ward1/=bed/vitals", pack.to_string().as_bytes()).unwrap();
+    station.wait_until_stored(2);
     bed.publish("ward1/=bed/all", SimulatedPatient::new(1, 1).next_frame().as_bytes()).unwrap();
     idle.publish("ward1/bed2/hr", b"70").unwrap();
     station.wait_until_stored(4);
