@@ -93,8 +93,11 @@ impl Station {
 }
 
 impl Screen {
+    /// Waits for the snapshot, so that whatever happens next comes as an event.
     fn open(client: &Client) -> Self {
-        Self { live: client.live().unwrap(), waiting: VecDeque::new(), seen: Vec::new() }
+        let mut live = client.live().unwrap();
+        let waiting = serde_json::from_str(&live.read().unwrap()).unwrap();
+        Self { live, waiting, seen: Vec::new() }
     }
 
     /// The next event that holds all that `pattern` does.
