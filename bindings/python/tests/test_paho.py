@@ -22,7 +22,8 @@ class Ward:
         self.site = Site("bridge", "-h", "127.0.0.1", "-p", str(self.port)) if mosquitto else Site()
         if mosquitto:
             config = f"listener {self.port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n"
-            Path("mosquitto.conf").write_text(config)
+            # What Mosquitto drops from a full queue is repaired, but arrives out of order.
+            Path("mosquitto.conf").write_text(config + "max_queued_messages 100000\n")
             self.mosquitto = subprocess.Popen(["mosquitto", "-c", "mosquitto.conf"])
             wait_for(self._listens)
 
