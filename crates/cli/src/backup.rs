@@ -4,13 +4,12 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use bytesize::ByteSize;
 use clap::Args;
 use sealmq_node::{Passphrase, sandbox};
 use zeroize::Zeroizing;
 
 use crate::root_key::{self, StoreFlags};
-use crate::shared::SiteFlag;
+use crate::shared::{self, SiteFlag};
 
 const PASSPHRASE_VARIABLE: &str = "SEALMQ_BACKUP_PASSPHRASE";
 
@@ -54,7 +53,7 @@ impl Backup {
         // A slip of the finger would otherwise be found only on the day of the restore.
         let passphrase = self.passphrase.read(&["Passphrase: ", "Again: "])?;
         let summary = site.backup(&self.out, &passphrase)?;
-        let (out, log) = (self.out.display(), ByteSize(summary.log_bytes).display().si());
+        let (out, log) = (self.out.display(), shared::size(summary.log_bytes));
         println!("wrote {out}: settings, root key, {} records and {log} of log", summary.records);
         println!("with its passphrase it opens everything that this node can; keep the two apart");
         if !summary.left_out.is_empty() {

@@ -15,6 +15,7 @@ mod operations;
 mod publish;
 mod replay;
 mod root_key;
+mod serving;
 mod setup;
 mod shared;
 mod status;

@@ -1,13 +1,12 @@
-//! `init`, `up` and `broker`, and the log of whatever serves.
+//! `init`, `up` and `broker`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 use sealmq_node::{StockSettings, parts};
-use tracing::level_filters::LevelFilter;
 
+use crate::serving;
 use crate::shared::{CloudFlags, SiteFlag};
 
 #[derive(Args)]
@@ -116,57 +115,27 @@ impl Up {
     /// `flags` amend the settings of the ward's and the cloud's stock brokers.
     pub fn run_with(self, flags: [StockSettings; 2]) -> Result<()> {
         let site = self.site.open()?;
-        prepare(site.settings()?.json_logs);
+        serving::prepare_with(site.settings()?.json_logs);
         if self.until_stdin_closes {
-            std::thread::spawn(|| {
-                drop(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
-                signal_hook::low_level::raise(signal_hook::consts::SIGTERM)
-            });
+            serving::stop_when_stdin_closes();
         }
-        sealmq_node::supervise(&site, &std::env::current_exe()?, flags, say_ready)
+        sealmq_node::supervise(&site, &std::env::current_exe()?, flags, serving::say_ready)
     }
 }
 
 impl Broker {
     pub fn run(self) -> Result<()> {
-        prepare_to_serve();
+        serving::prepare();
         parts::run_open(self.open, self.data, self.deny, self.workers, |address| {
-            say_ready(&format!("plain, anonymous MQTT on {address}"));
+            serving::say_ready(&format!("plain, anonymous MQTT on {address}"));
         })
     }
 }
 
 impl Part {
     pub fn run(self) -> Result<()> {
-        prepare_to_serve();
+        serving::prepare();
         let part = if self.name == "vault" { parts::Part::Vault } else { parts::Part::Broker };
         part.run(&self.site.open()?)
     }
-}
-
-/// Raises the limit on open files, and starts the log.
-pub fn prepare_to_serve() {
-    prepare(false);
-}
-
-/// `SEALMQ_LOG_FORMAT` overrides `json`.
-fn prepare(json: bool) {
-    sealmq_node::raise_file_limit();
-    let level = std::env::var("SEALMQ_LOG").ok().and_then(|level| level.parse().ok());
-    let format = std::env::var("SEALMQ_LOG_FORMAT");
-    let log = tracing_subscriber::fmt()
-        .with_max_level(level.unwrap_or(LevelFilter::INFO))
-        .with_writer(std::io::stderr)
-        // Otherwise a full disk under standard error would be a panic.
-        .log_internal_errors(false);
-    match format.map_or(json, |format| format.eq_ignore_ascii_case("json")) {
-        true => log.json().flatten_event(true).init(),
-        false => log.with_target(false).init(),
-    }
-}
-
-/// Prints the line that scripts wait for.
-pub fn say_ready(listeners: &str) {
-    // A node serves whether or not anyone reads its output.
-    drop(writeln!(std::io::stdout(), "ready: {listeners}"));
 }

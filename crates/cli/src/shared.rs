@@ -75,6 +75,11 @@ pub fn date(time: Micros) -> String {
     .to_string()
 }
 
+/// A number of bytes in SI units, such as 1.5 MB.
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().si().to_string()
+}
+
 /// A flag that the first SIGINT or SIGTERM sets. A second ends the process.
 pub fn interrupted() -> Result<Arc<AtomicBool>> {
     let flag = Arc::<AtomicBool>::default();

@@ -4,7 +4,7 @@ mod node;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use sealmq_vault::admin::{Answer, Command, MemberInfo};
+use sealmq_vault::admin::MemberInfo;
 
 use crate::shared::{self, SiteFlag, date};
 
@@ -48,7 +48,7 @@ impl Status {
 
 impl List {
     pub fn run(self) -> Result<()> {
-        shared::print(&self.query.members(None)?, self.query.json, |members| {
+        shared::print(&self.query.site.open()?.members(None)?, self.query.json, |members| {
             let rows =
                 [FIELDS.map(str::to_uppercase)].into_iter().chain(members.iter().map(fields));
             table(&rows.collect::<Vec<_>>())
@@ -59,7 +59,7 @@ impl List {
 impl Show {
     pub fn run(self) -> Result<()> {
         // A name may have been revoked and given out again; the last to have it is the one meant.
-        let Some(member) = self.query.members(Some(self.name))?.pop() else {
+        let Some(member) = self.query.site.open()?.members(Some(self.name))?.pop() else {
             bail!("the vault gave no identity")
         };
         shared::print(&member, self.query.json, |member| {
@@ -71,15 +71,6 @@ impl Show {
                     .collect::<Vec<_>>(),
             )
         })
-    }
-}
-
-impl Query {
-    fn members(&self, name: Option<String>) -> Result<Vec<MemberInfo>> {
-        let Answer::Members(members) = self.site.open()?.admin(&Command::List(name))? else {
-            bail!("the vault gave no list")
-        };
-        Ok(members)
     }
 }
 

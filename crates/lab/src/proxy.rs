@@ -7,10 +7,11 @@ use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sealmq_mqtt::{Connect, Frame, MAX_PACKET_SIZE, Packet, Publish, Version};
 use sealmq_wire::envelope::{ChannelEnvelope, DeviceHeader, Flags, Origin};
 
@@ -97,7 +98,7 @@ impl Proxy {
         let proxy = Self { port: listener.local_addr()?.port(), shared: Arc::default() };
         let shared = proxy.shared.clone();
         thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !lock(&shared).closed) {
+            for client in listener.incoming().flatten().take_while(|_| !shared.lock().closed) {
                 // The client sees its connection close, as if it had been refused.
                 drop(Connection::open(client, to, &shared));
             }
@@ -107,59 +108,59 @@ impl Proxy {
 
     /// Delays each way by this long.
     pub fn delay(&self, delay: Duration) {
-        lock(&self.shared).delay = delay;
+        self.shared.lock().delay = delay;
     }
 
     /// Limits each way of each connection to so many bytes a second.
     pub fn limit(&self, bytes_a_second: u32) {
-        lock(&self.shared).bytes_a_second = Some(bytes_a_second.max(1));
+        self.shared.lock().bytes_a_second = Some(bytes_a_second.max(1));
     }
 
     /// Loses all that goes this way, and closes nothing.
     pub fn swallow(&self, way: Way) {
-        lock(&self.shared).swallowing[way as usize] = true;
+        self.shared.lock().swallowing[way as usize] = true;
     }
 
     /// Ends every connection. New ones are taken.
     pub fn cut(&self) {
-        lock(&self.shared).open.values().for_each(|connection| connection.end());
+        self.shared.lock().open.values().for_each(|connection| connection.end());
     }
 
     /// Ends every connection, and takes no new one until [`heal`](Self::heal).
     pub fn refuse(&self) {
-        lock(&self.shared).refusing = true;
+        self.shared.lock().refusing = true;
         self.cut();
     }
 
     /// Lets `rule` decide the fate of each packet on plain connections. It must not call the proxy.
     pub fn rule(&self, rule: impl FnMut(&Crossing<'_>) -> Fate + Send + 'static) {
-        lock(&self.shared).rule = Some(Box::new(rule));
+        self.shared.lock().rule = Some(Box::new(rule));
     }
 
     /// Sends on what has been withheld from connections that are still open.
     pub fn release(&self) {
-        let open: Vec<_> = lock(&self.shared).open.values().cloned().collect();
+        let open: Vec<_> = self.shared.lock().open.values().cloned().collect();
         for (connection, way) in open.iter().flat_map(|it| [(it, Way::Up), (it, Way::Down)]) {
-            let mut held = lock(&connection.held[way as usize]);
+            let mut held = connection.held[way as usize].lock();
             drop(connection.to(way).write_all(&std::mem::take(&mut *held)));
         }
     }
 
     /// Ends every fault and the rule.
     pub fn heal(&self) {
-        let mut state = lock(&self.shared);
+        let mut state = self.shared.lock();
         (state.delay, state.bytes_a_second, state.rule) = (Duration::ZERO, None, None);
         (state.swallowing, state.refusing) = ([false; 2], false);
     }
 
     /// Keeps all that is sent from now on.
     pub fn record(&self) {
-        lock(&self.shared).recorded.get_or_insert_default();
+        self.shared.lock().recorded.get_or_insert_default();
     }
 
     /// What has been sent this way since [`record`](Self::record), whatever became of it.
     pub fn recorded(&self, way: Way) -> Vec<u8> {
-        lock(&self.shared).recorded.as_ref().map_or(Vec::new(), |it| it[way as usize].clone())
+        self.shared.lock().recorded.as_ref().map_or(Vec::new(), |it| it[way as usize].clone())
     }
 
     /// What has been recorded both ways.
@@ -169,18 +170,18 @@ impl Proxy {
 
     /// How many bytes have been sent this way.
     pub fn carried(&self, way: Way) -> u64 {
-        lock(&self.shared).carried[way as usize]
+        self.shared.lock().carried[way as usize]
     }
 
     /// How many connections it has passed on.
     pub fn connections(&self) -> usize {
-        lock(&self.shared).accepted
+        self.shared.lock().accepted
     }
 }
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        lock(&self.shared).closed = true;
+        self.shared.lock().closed = true;
         self.refuse();
         // This wakes the listener's thread.
         drop(TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)));
@@ -214,7 +215,7 @@ impl Crossing<'_> {
 
 impl Connection {
     fn open(client: TcpStream, to: u16, shared: &Arc<Shared>) -> io::Result<()> {
-        let mut state = lock(shared);
+        let mut state = shared.lock();
         if state.refusing {
             return Ok(());
         }
@@ -249,7 +250,7 @@ impl Connection {
                 };
             }
             pending.extend(&buffer[..len]);
-            let (mut state, mut out) = (lock(shared), Vec::new());
+            let (mut state, mut out) = (shared.lock(), Vec::new());
             state.carried[way as usize] += len as u64;
             state.recorded.iter_mut().for_each(|it| it[way as usize].extend(&buffer[..len]));
             if plain {
@@ -284,7 +285,7 @@ impl Connection {
             match judged.unwrap_or(Fate::Pass) {
                 Fate::Pass => out.extend(bytes),
                 Fate::Drop => {}
-                Fate::Hold => lock(&self.held[way as usize]).extend(bytes),
+                Fate::Hold => self.held[way as usize].lock().extend(bytes),
                 Fate::Replace(other) => out.extend(other),
                 Fate::Cut => return None,
             }
@@ -297,18 +298,18 @@ impl Connection {
     fn write(&self, way: Way, shared: &Shared, queue: Receiver<(Instant, Vec<u8>)>) {
         let mut free_at = Instant::now();
         for (due, chunk) in queue {
-            let rate = lock(shared).bytes_a_second;
+            let rate = shared.lock().bytes_a_second;
             let takes =
                 rate.map_or(Duration::ZERO, |rate| Duration::from_secs(chunk.len() as u64) / rate);
             free_at = free_at.max(due) + takes;
             thread::sleep(free_at.saturating_duration_since(Instant::now()));
-            let _whole = lock(&self.held[way as usize]);
+            let _whole = self.held[way as usize].lock();
             if self.to(way).write_all(&chunk).is_err() {
                 break;
             }
         }
         self.end();
-        lock(shared).open.remove(&self.number);
+        shared.lock().open.remove(&self.number);
     }
 
     fn to(&self, way: Way) -> &TcpStream {
@@ -318,8 +319,4 @@ impl Connection {
     fn end(&self) {
         self.sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,6 +2,7 @@
 
 mod bare;
 mod other;
+mod process;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -23,6 +24,7 @@ use tempfile::TempDir;
 
 pub use bare::Bare;
 pub use other::OtherBroker;
+pub(crate) use process::Process;
 
 /// The topics of a [`Rig`]'s ward.
 pub const WARD_TOPICS: &str = "ward1/#";

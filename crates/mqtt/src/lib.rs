@@ -23,6 +23,7 @@
 mod buffer;
 mod codec;
 mod connect;
+mod dial;
 mod frame;
 mod keep_alive;
 mod link;
@@ -38,6 +39,7 @@ mod types;
 
 pub use buffer::Buffer;
 pub use connect::{ConnAck, Connect, Will};
+pub use dial::dial;
 pub use frame::{Frame, MAX_PACKET_SIZE};
 pub use keep_alive::{KeepAlive, Pulse};
 pub use link::{Flow, Link, Scratch};

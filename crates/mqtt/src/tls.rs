@@ -84,11 +84,13 @@ pub fn public_key_info(certificate: &[u8]) -> Option<Vec<u8>> {
 /// The P-256 key of a certificate in DER, as an uncompressed point, and when it expires.
 pub fn holder(certificate: &[u8]) -> Option<(Vec<u8>, SystemTime)> {
     let point = public_key_info(certificate)?.strip_prefix(P256_PREFIX)?.to_vec();
+    Some((point, expiry(certificate)?))
+}
+
+/// When a certificate in DER expires.
+pub fn expiry(certificate: &[u8]) -> Option<SystemTime> {
     let parsed = Certificate::from_der(certificate).ok()?;
-    Some((
-        point,
-        SystemTime::UNIX_EPOCH + parsed.tbs_certificate().validity().not_after.to_unix_duration(),
-    ))
+    Some(SystemTime::UNIX_EPOCH + parsed.tbs_certificate().validity().not_after.to_unix_duration())
 }
 
 /// The cipher suites and key exchanges of the profile, for building other configurations.

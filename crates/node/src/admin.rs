@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, anyhow, bail};
 use sealmq_seal::Secret;
 use sealmq_tee::Start;
-use sealmq_vault::admin::{Answer, Command, Denied};
+use sealmq_vault::admin::{Answer, Command, Denied, MemberInfo};
 use sealmq_vault::{Backend, Vault};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -61,6 +61,14 @@ impl Site {
                 answer => return Ok(answer),
             }
         }
+    }
+
+    /// The site's identities, revoked ones included, or only those that have had `name`.
+    pub fn members(&self, name: Option<String>) -> Result<Vec<MemberInfo>> {
+        let Answer::Members(members) = self.admin(&Command::List(name))? else {
+            bail!("the vault gave no list")
+        };
+        Ok(members)
     }
 
     /// A key for `purpose`, from which the root key cannot be worked out. It outlives a move of the
@@ -151,8 +159,7 @@ fn patience(command: &Command) -> Duration {
 }
 
 fn ask<T: DeserializeOwned>(stream: &UnixStream, request: &Request) -> Result<T> {
-    let reply = channel::send(stream, request).map_err(Error::from);
-    reply.and_then(|()| channel::receive(stream)).map_err(|error| {
+    channel::ask(stream, request).map_err(|error| {
         anyhow!("the vault stopped before it answered: {error}\nhint: see the node's log")
     })
 }

@@ -35,6 +35,12 @@ pub(crate) fn receive<T: DeserializeOwned>(mut stream: &UnixStream) -> Result<T>
     Ok(versioned::decode(&bytes)?)
 }
 
+/// Sends a request, and waits for its answer.
+pub(crate) fn ask<T: DeserializeOwned>(stream: &UnixStream, request: &impl Serialize) -> Result<T> {
+    send(stream, request)?;
+    receive(stream)
+}
+
 /// What a socket that the supervisor passes to a part is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {

@@ -9,6 +9,8 @@
 //! | `run/` | the broker's status socket, and the supervisor's socket | both |
 //! | `monitor/` | all that the monitor keeps | the monitor |
 
+mod making;
+
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};

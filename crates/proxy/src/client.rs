@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 use std::net::Shutdown;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 
+use parking_lot::{Condvar, Mutex};
 use sealmq_mqtt::{Connect, MAX_PACKET_SIZE, Notice, Packet, Publish, Reason, Version};
 use tracing::warn;
 
 use crate::listen::Socket;
-use crate::{NAP, NOTICE_TOPIC, lock};
+use crate::{NAP, NOTICE_TOPIC};
 
 /// The most messages that wait for a client's PUBACK, unless it asks for fewer.
 const WINDOW: u16 = 256;
@@ -61,7 +62,7 @@ impl Client {
 
     /// Writes whole packets, empties `out`, and says whether they went.
     pub fn send(&self, out: &mut Vec<u8>) -> bool {
-        let _writing = lock(&self.writing);
+        let _writing = self.writing.lock();
         let sent = self.socket.write_all(out);
         out.clear();
         // What the client had already sent, its acknowledgements too, can still be read.
@@ -97,7 +98,7 @@ impl Client {
 
     /// A free packet id, if the client has room for another message.
     pub fn reserve(&self, terms: &Terms) -> Option<u16> {
-        let Window { waiting, last } = &mut *lock(&self.window);
+        let Window { waiting, last } = &mut *self.window.lock();
         while waiting.len() < terms.window {
             *last = *last % u16::MAX + 1;
             if waiting.insert(*last) {
@@ -108,12 +109,12 @@ impl Client {
     }
 
     pub fn acknowledge(&self, id: u16) {
-        lock(&self.window).waiting.remove(&id);
+        self.window.lock().waiting.remove(&id);
         self.acknowledged.notify_all();
     }
 
     pub fn is_waiting(&self, id: u16) -> bool {
-        lock(&self.window).waiting.contains(&id)
+        self.window.lock().waiting.contains(&id)
     }
 
     /// Waits a moment for `id` to be acknowledged or, if there is none, for room.
@@ -122,7 +123,6 @@ impl Client {
             Some(id) => window.waiting.contains(&id),
             None => window.waiting.len() >= terms.window,
         };
-        let waited = self.acknowledged.wait_timeout_while(lock(&self.window), NAP, blocked);
-        drop(waited.unwrap_or_else(PoisonError::into_inner));
+        self.acknowledged.wait_while_for(&mut self.window.lock(), blocked, NAP);
     }
 }

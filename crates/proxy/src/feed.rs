@@ -12,7 +12,7 @@ use sealmq_mqtt::{Property, PropertyList, Publish, QoS, Reason, SubscribeOptions
 use sealmq_wire::Micros;
 
 use crate::client::{Client, Terms};
-use crate::{NAP, Proxy, lock};
+use crate::{NAP, Proxy};
 
 /// The most messages that are taken from the reader before the client must have acknowledged them.
 const BATCH: usize = 256;
@@ -38,7 +38,7 @@ impl Feed {
         let options = ReaderOptions { resume: terms.persistent, name, ..proxy.options.clone() };
         loop {
             let key = (terms.id.clone(), filter.into());
-            if let Some(feed) = terms.persistent.then(|| lock(&proxy.parked).remove(&key)).flatten()
+            if let Some(feed) = terms.persistent.then(|| proxy.parked.lock().remove(&key)).flatten()
             {
                 return Some(Ok(feed));
             }
@@ -81,7 +81,7 @@ impl Feed {
             return self.reader.close().unwrap_or_else(|it| client.tell(terms, &it.to_string()));
         }
         // Dropping it would lose nothing, but would repeat what was acknowledged in this batch.
-        let mut parked = lock(&proxy.parked);
+        let mut parked = proxy.parked.lock();
         if terms.persistent && parked.len() < MAX_PARKED {
             self.owed.iter_mut().for_each(|(_, id)| *id = None);
             parked.insert((terms.id.clone(), self.filter.clone()), self);

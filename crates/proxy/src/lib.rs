@@ -14,12 +14,13 @@ mod serve;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use parking_lot::Mutex;
 use sealmq_client::{Device, DeviceOptions, Error, Identity, ReaderOptions};
 use sealmq_wire::access::Role;
 use tracing::{info, warn};
@@ -81,7 +82,7 @@ impl Proxy {
                         let Some(client) = this.admit(Client::new(socket)) else { continue };
                         thread::Builder::new().spawn_scoped(scope, move || {
                             serve::serve(this, &client);
-                            lock(&this.clients).retain(|other| !Arc::ptr_eq(other, &client));
+                            this.clients.lock().retain(|other| !Arc::ptr_eq(other, &client));
                         })?;
                     }
                     this.watch_device(&mut problem);
@@ -92,7 +93,7 @@ impl Proxy {
             while served.is_ok() && !stop.load(Ordering::Relaxed) {
                 served = accept();
             }
-            lock(&self.clients).iter().for_each(|client| client.hang_up());
+            self.clients.lock().iter().for_each(|client| client.hang_up());
             served
         });
         if let Some(device) = self.device {
@@ -103,7 +104,7 @@ impl Proxy {
     }
 
     fn admit(&self, client: Client) -> Option<Arc<Client>> {
-        let mut clients = lock(&self.clients);
+        let mut clients = self.clients.lock();
         if clients.len() >= MAX_CLIENTS {
             warn!("refused a connection: {MAX_CLIENTS} clients are connected");
             return None;
@@ -128,8 +129,4 @@ impl Proxy {
             _ => {}
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

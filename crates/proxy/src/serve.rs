@@ -17,7 +17,7 @@ use tracing::warn;
 
 use crate::client::{Client, Terms};
 use crate::feed::Feed;
-use crate::{NOTICE_TOPIC, Proxy, lock};
+use crate::{NOTICE_TOPIC, Proxy};
 
 const MAX_PACKET: usize = MAX_PAYLOAD + (128 << 10);
 const READ: usize = 64 << 10;
@@ -124,7 +124,7 @@ impl<'a> Session<'_, 'a> {
         let patience = Duration::from_millis(1500) * connect.keep_alive.into();
         self.client.socket.set_timeout(Timeout::Recv, Some(patience).filter(|it| !it.is_zero()))?;
         self.will = connect.will.map(|will| (will.topic.into(), will.payload.into(), will.retain));
-        let clients = lock(&self.proxy.clients);
+        let clients = self.proxy.clients.lock();
         // [MQTT-3.1.4-3]
         let has_id = |terms: &Terms| !terms.id.is_empty() && terms.id == connect.client_id;
         clients.iter().filter(|it| it.terms.get().is_some_and(has_id)).for_each(|it| it.hang_up());

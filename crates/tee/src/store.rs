@@ -61,7 +61,7 @@ impl<P: Platform> Store<P> {
             store.note(segment, 0, &bytes)?;
         }
         // A power cut may have come between the head's change and this.
-        store.delete_segment(store.segments.start() - 1)?;
+        delete_segment(&store.platform, &store.name, store.segments.start() - 1)?;
         Ok(Some(store))
     }
 
@@ -83,7 +83,7 @@ impl<P: Platform> Store<P> {
         let Some(mut head) = platform.open(&name)? else { return Ok(()) };
         let (_, segments) = read_head(&mut head)?;
         for segment in segments.start() - 1..=segments.end() + 1 {
-            platform.open(&format!("{name}/{segment}"))?.map_or(Ok(()), Object::delete)?;
+            delete_segment(platform, &name, segment)?;
         }
         head.delete()
     }
@@ -141,7 +141,7 @@ impl<P: Platform> Store<P> {
         self.append(&kept)?;
         self.set_segments(oldest + 1..=*self.segments.end())?;
         (self.total, self.reading) = (self.total - bytes.len(), None);
-        self.delete_segment(oldest)
+        delete_segment(&self.platform, &self.name, oldest)
     }
 
     /// Indexes entries that begin at `start` in `segment`.
@@ -185,10 +185,6 @@ impl<P: Platform> Store<P> {
         };
         Ok(&mut self.reading.insert((segment, object)).1)
     }
-
-    fn delete_segment(&self, segment: u32) -> Result<(), Fault> {
-        self.platform.open(&format!("{}/{segment}", self.name))?.map_or(Ok(()), Object::delete)
-    }
 }
 
 fn object_name(handle: &Secret) -> String {
@@ -201,9 +197,13 @@ fn open_segment<P: Platform>(platform: &P, name: &str, segment: u32) -> Result<P
 
 /// One that the head does not name yet may be left from a power cut.
 fn create_segment<P: Platform>(platform: &P, name: &str, segment: u32) -> Result<P::Object, Fault> {
-    let name = format!("{name}/{segment}");
-    platform.open(&name)?.map_or(Ok(()), Object::delete)?;
-    platform.create(&name, &[])
+    delete_segment(platform, name, segment)?;
+    platform.create(&format!("{name}/{segment}"), &[])
+}
+
+/// It need not exist.
+fn delete_segment<P: Platform>(platform: &P, name: &str, segment: u32) -> Result<(), Fault> {
+    platform.open(&format!("{name}/{segment}"))?.map_or(Ok(()), Object::delete)
 }
 
 fn head_bytes(root: &Secret, segments: &RangeInclusive<u32>) -> Vec<u8> {

@@ -10,7 +10,7 @@ use sealmq_seal::enrol::{Membership, Token};
 use sealmq_wire::access::Role;
 use sealmq_wire::bulletin::{GatewayStatus, Health, SecurityEvent, Threat};
 use sealmq_wire::message::Card;
-use sealmq_wire::policy::{Channel, MAX_NAME, PublicKeys};
+use sealmq_wire::policy::{self, Channel, MAX_NAME, PublicKeys};
 use sealmq_wire::{Micros, Refusal, Suite, topic};
 use serde::{Deserialize, Serialize};
 
@@ -285,9 +285,21 @@ impl NewMember {
 }
 
 impl Denied {
-    pub(crate) fn check_filter(filter: &str) -> Result<(), Self> {
-        topic::check_filter(filter).map_err(|why| {
-            Self::BadFilter(filter.escape_debug().take(80).collect(), why.to_string())
-        })
+    /// Refuses what cannot be the name of an identity or a node.
+    pub fn check_name(name: &str) -> Result<(), Self> {
+        if policy::is_valid_name(name) { Ok(()) } else { Err(Self::BadName(excerpt(name))) }
     }
+
+    pub(crate) fn unknown(name: &str) -> Self {
+        Self::Unknown(excerpt(name))
+    }
+
+    pub(crate) fn check_filter(filter: &str) -> Result<(), Self> {
+        topic::check_filter(filter).map_err(|why| Self::BadFilter(excerpt(filter), why.to_string()))
+    }
+}
+
+/// A user's text, made safe and short enough for a message.
+fn excerpt(text: &str) -> String {
+    text.escape_debug().take(80).collect()
 }

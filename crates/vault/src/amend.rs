@@ -4,7 +4,6 @@ use alloc::{string::String, vec::Vec};
 use core::mem;
 
 use hashbrown::HashMap;
-use sealmq_seal::sign;
 use sealmq_wire::access::Role;
 use sealmq_wire::link::Output;
 use sealmq_wire::message::{Ask, Request, Signed};
@@ -46,8 +45,7 @@ impl PolicyState {
         node: &Node,
     ) -> Result<(Self, Directory), Fault> {
         let signed: Signed<Policy> = records.require(POLICY)?;
-        let policy = sign::verify(node.site(), node.site(), &signed)
-            .map_err(|_| Fault::Sealed(POLICY.into()))?;
+        let policy = node.verify_policy(&signed).map_err(|_| Fault::Sealed(POLICY.into()))?;
         let mut directory = Directory::new(policy);
         let mut unsigned: Vec<Amendment> = records.get(REVOKED)?.unwrap_or_default();
         overlay(&mut directory, node.id(), &mut unsigned);
@@ -67,7 +65,7 @@ impl PolicyState {
 impl<H: Host> Vault<H> {
     /// Takes a policy that came from the authority.
     pub(crate) fn adopt(&mut self, signed: Signed<Policy>) -> Result<Result<(), Refusal>, Fault> {
-        let policy = match sign::verify(self.node.site(), self.node.site(), &signed) {
+        let policy = match self.node.verify_policy(&signed) {
             Ok(_) if signed == self.policy.signed => return Ok(Ok(())),
             Ok(policy) => policy,
             Err(refusal) => return Ok(Err(refusal)),
@@ -93,7 +91,7 @@ impl<H: Host> Vault<H> {
         signed: Signed<Policy>,
     ) -> Result<Result<(), Refusal>, Fault> {
         let held = self.directory.policy.version;
-        match sign::verify(self.node.site(), self.node.site(), &signed) {
+        match self.node.verify_policy(&signed) {
             Ok(policy) if policy.version <= held => Ok(Ok(())),
             _ => self.adopt(signed),
         }

@@ -52,8 +52,7 @@ impl<H: Host> Vault<H> {
 
     /// Takes back what this authority signed and then lost, so a restore revives no one.
     pub(crate) fn recall(&mut self, signed: &Signed<Policy>) -> Result<Result<(), Refusal>, Fault> {
-        let site = self.node.site();
-        let other = match sign::verify(site, site, signed) {
+        let other = match self.node.verify_policy(signed) {
             Ok(policy) if self.node.is_authority() => Directory::new(policy),
             Ok(_) => return Ok(Err(Refusal::Forbidden)),
             Err(refusal) => return Ok(Err(refusal)),

@@ -6,22 +6,20 @@ use core::mem;
 
 use hashbrown::HashSet;
 use sealmq_seal::channel::{self, ChannelKey};
-use sealmq_seal::{Secret, sign, wrap};
+use sealmq_seal::{Secret, sign};
 use sealmq_wire::control::{self, subject};
 use sealmq_wire::link::Output;
-use sealmq_wire::message::{Purpose, WrapLabel};
+use sealmq_wire::message::Purpose;
 use sealmq_wire::policy::Member;
-use sealmq_wire::{DAY, MemberId, Micros, Refusal, SECOND, topic, versioned};
+use sealmq_wire::{MemberId, Micros, Refusal, SECOND, topic, versioned};
 use serde::{Deserialize, Serialize};
 
 use crate::records::Records;
-use crate::{Fault, Host, Vault};
+use crate::{Fault, Host, Vault, wraps};
 
 const CURRENT: &str = "channel";
 /// How the names of past epochs' records begin. They sort by age, and only late readers need them.
 pub const PAST_KEYS: &str = "channel/";
-/// Well past the log's default retention. A reader that needs an older key asks for it again.
-const WRAP_LIFE: Micros = 90 * DAY;
 /// Past this many, the vault forgets which wraps it sent; sending one twice does no harm.
 const MAX_REMEMBERED: usize = 1 << 18;
 /// Readers refuse a wrap much larger than this many keys make.
@@ -130,33 +128,18 @@ impl<H: Host> Vault<H> {
     }
 
     fn send_keys(&mut self, reader: MemberId, epoch: u32, keys: &[ChannelKey]) {
-        let Some((reader, public)) =
-            self.directory.active(reader).and_then(|it| Some((it, it.keys.as_ref()?)))
-        else {
-            return;
-        };
-        let (issuer, expires) = (self.node.id(), self.now + WRAP_LIFE);
-        let label = WrapLabel {
-            issuer,
-            recipient: reader.id,
-            purpose: Purpose::ChannelKeys,
-            epoch,
-            expires,
-        };
-        let (site, random) = (self.node.site(), &mut self.records.host);
-        let Ok(wrapped) =
-            wrap::wrap(site, &self.node.signing, label, &public.wrapping, &keys, random)
-        else {
+        let Some(reader) = self.directory.active(reader).cloned() else { return };
+        let Ok(wrapped) = self.wrap_for(&reader, Purpose::ChannelKeys, epoch, &keys) else {
             return;
         };
         // Named by what it holds, so that a repeat replaces the retained wrap and adds none.
         let scopes: Vec<_> = keys.iter().map(|key| (key.scope(), key.is_private())).collect();
         let name = hex::encode(&sign::digest(&versioned::encode(&scopes))[..8]);
-        let what = format!("{}/{issuer}/{epoch}/{name}", subject::KEY);
-        let topic = &control::inbox(self.directory.home_name(reader), &reader.name, &what);
-        let (payload, expiry) = (&versioned::encode(&wrapped), (WRAP_LIFE / SECOND) as u32);
+        let what = format!("{}/{}/{epoch}/{name}", subject::KEY, self.node.id());
+        let topic = &control::inbox(self.directory.home_name(&reader), &reader.name, &what);
+        let payload = &versioned::encode(&wrapped);
+        let expiry = (wraps::life(Purpose::ChannelKeys) / SECOND) as u32;
         Output::Publish { topic, payload, retain: true, expiry }.put(&mut self.out);
-        self.counters.wraps += 1;
     }
 }
 

@@ -239,7 +239,7 @@ impl<H: Host> Vault<H> {
         let mut members = self.directory.policy.members.clone();
         if let Some(name) = name {
             members.retain(|member| member.name == name);
-            members.first().ok_or_else(|| unknown(name))?;
+            members.first().ok_or_else(|| Denied::unknown(name))?;
         }
         let describe = |member: Member| {
             let epoch = self.secrets_of(member.id)?.map(|secrets| secrets.released_epoch());
@@ -312,10 +312,6 @@ impl<H: Host> Vault<H> {
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<&Member, Denied> {
-        self.directory.named(name).ok_or_else(|| unknown(name))
+        self.directory.named(name).ok_or_else(|| Denied::unknown(name))
     }
-}
-
-fn unknown(name: &str) -> Denied {
-    Denied::Unknown(name.escape_debug().take(80).collect())
 }

@@ -5,15 +5,11 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::mem;
 
-use sealmq_seal::sign::VerifyingKey;
-use sealmq_seal::wrap::{self, Expected};
 use sealmq_wire::access::Role;
-use sealmq_wire::link::Output;
-use sealmq_wire::message::{Ask, Purpose, Request, Signed, Wrap, WrapLabel};
+use sealmq_wire::message::{Ask, Purpose, Signed, Wrap};
 use sealmq_wire::policy::Member;
-use sealmq_wire::{DAY, MemberId, Micros, Refusal, SECOND, control, versioned};
+use sealmq_wire::{MemberId, Micros, Refusal, SECOND};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::admin::{Answer, Denied, Issued, NewMember};
 use crate::commands::Failure;
@@ -96,10 +92,11 @@ impl<H: Host> Vault<H> {
         if from.id != self.directory.authority().id {
             return Ok(Err(Refusal::Forbidden));
         }
-        let wanted: Vec<(MemberId, NewMember)> = match self.open_wrapped(from, wrapped) {
-            Ok(wanted) => wanted,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
+        let wanted: Vec<(MemberId, NewMember)> =
+            match self.open_from(from, Purpose::Invitations, wrapped) {
+                Ok(wanted) => wanted,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
         let mut answers = Vec::new();
         for (id, new) in wanted {
             let member = self.directory.active(id).filter(|member| member.home == self.node.id());
@@ -125,7 +122,8 @@ impl<H: Host> Vault<H> {
         from: &Member,
         wrapped: &Signed<Wrap>,
     ) -> Result<(), Refusal> {
-        for (slot, issued) in self.open_wrapped::<Vec<(Slot, Issued)>>(from, wrapped)? {
+        let answers: Vec<(Slot, Issued)> = self.open_from(from, Purpose::Invitations, wrapped)?;
+        for (slot, issued) in answers {
             let its_own = self.directory.get(slot.0).is_some_and(|member| member.home == from.id);
             if let Some(lacking @ None) = self.delegation.issued.get_mut(&slot).filter(|_| its_own)
             {
@@ -141,41 +139,10 @@ impl<H: Host> Vault<H> {
         kind: fn(Signed<Wrap>) -> Ask,
         contents: &impl Serialize,
     ) {
-        let label = WrapLabel {
-            issuer: self.node.id(),
-            recipient: to.id,
-            purpose: Purpose::Invitations,
-            epoch: 0,
-            expires: self.now + DAY,
-        };
-        let (site, random) = (self.node.site(), &mut self.records.host);
-        let key = to.keys.as_ref().map_or(&[][..], |keys| &keys.wrapping);
         // A gateway that has yet to join has no key, and the administrator's wait runs out.
-        let Ok(wrapped) = wrap::wrap(site, &self.node.signing, label, key, contents, random) else {
-            return;
-        };
-        self.counters.wraps += 1;
-        let ask = self.node.sign(&kind(wrapped));
-        let payload = &versioned::encode(&Request::Ask { sender: self.node.id(), ask });
-        let topic = &control::request(&to.name, &self.node.stored.name);
-        Output::Reply { topic, payload }.put(&mut self.out);
-    }
-
-    fn open_wrapped<T: DeserializeOwned>(
-        &self,
-        from: &Member,
-        wrapped: &Signed<Wrap>,
-    ) -> Result<T, Refusal> {
-        let keys = from.keys.as_ref().ok_or(Refusal::UnknownKey)?;
-        let expected = Expected {
-            site: self.node.site(),
-            issuer: &VerifyingKey::from_bytes(&keys.signing)?,
-            recipient: self.node.id(),
-            purpose: Purpose::Invitations,
-            epoch: 0,
-            now: self.now,
-        };
-        self.node.stored.keyring.wrapping().open(wrapped, expected)
+        if let Ok(wrapped) = self.wrap_for(to, Purpose::Invitations, 0, contents) {
+            self.ask_gateway(to, &kind(wrapped));
+        }
     }
 }
 

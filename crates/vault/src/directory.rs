@@ -6,7 +6,7 @@ use core::iter;
 use hashbrown::HashMap;
 use sealmq_seal::enrol;
 use sealmq_wire::access::Role;
-use sealmq_wire::policy::{self, Amendment, Channel, Member, Policy};
+use sealmq_wire::policy::{Amendment, Channel, Member, Policy};
 use sealmq_wire::{MemberId, Suite, topic};
 
 use crate::admin::Denied;
@@ -244,9 +244,7 @@ impl Directory {
     }
 
     fn check_new(&self, by: MemberId, member: &Member) -> Result<(), Denied> {
-        if !policy::is_valid_name(&member.name) {
-            return Err(Denied::BadName(member.name.escape_debug().take(80).collect()));
-        }
+        Denied::check_name(&member.name)?;
         if let Some(other) = self.named(&member.name) {
             return Err(Denied::NameTaken(other.name.clone(), other.role));
         }

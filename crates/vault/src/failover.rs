@@ -5,14 +5,12 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::{string::String, vec::Vec};
 use core::mem;
 
-use sealmq_seal::sign::VerifyingKey;
-use sealmq_seal::wrap::{self, Expected};
 use sealmq_wire::access::Role;
-use sealmq_wire::control::{self, subject};
+use sealmq_wire::control::subject;
 use sealmq_wire::link::Output;
-use sealmq_wire::message::{Ask, Post, Purpose, Request, Roster, Signed, Standby, Wrap, WrapLabel};
+use sealmq_wire::message::{Ask, Post, Purpose, Roster, Signed, Standby, Wrap};
 use sealmq_wire::policy::Member;
-use sealmq_wire::{DAY, MemberId, Micros, Refusal, SECOND, versioned};
+use sealmq_wire::{MemberId, Micros, Refusal, SECOND, versioned};
 use serde::{Deserialize, Serialize};
 
 use crate::directory::Directory;
@@ -282,10 +280,7 @@ impl<H: Host> Vault<H> {
             }),
             secrets: if devices.is_empty() { None } else { self.wrap_secrets(&member, &devices)? },
         };
-        let ask = self.node.sign(&Ask::Post(post.into()));
-        let payload = &versioned::encode(&Request::Ask { sender: self.node.id(), ask });
-        let topic = &control::request(&member.name, &self.node.stored.name);
-        Output::Reply { topic, payload }.put(&mut self.out);
+        self.ask_gateway(&member, &Ask::Post(post.into()));
         Ok(())
     }
 
@@ -302,33 +297,14 @@ impl<H: Host> Vault<H> {
                 all.extend(self.secrets_of(device)?.cloned());
             }
         }
-        let label = WrapLabel {
-            issuer: self.node.id(),
-            recipient: peer.id,
-            purpose: Purpose::StandbySecrets,
-            epoch: 0,
-            expires: self.now + DAY,
-        };
-        self.counters.wraps += 1;
-        let (site, random) = (self.node.site(), &mut self.records.host);
-        let to = peer.keys.as_ref().map_or(&[][..], |keys| &keys.wrapping);
-        Ok(wrap::wrap(site, &self.node.signing, label, to, &all, random).ok())
+        Ok(self.wrap_for(peer, Purpose::StandbySecrets, 0, &all).ok())
     }
 
     /// Stores a peer's devices' secrets, and says whether it could take them all.
     fn take_secrets(&mut self, from: &Member, wrapped: &Signed<Wrap>) -> Result<bool, Fault> {
-        let open = || {
-            let expected = Expected {
-                site: self.node.site(),
-                issuer: &VerifyingKey::from_bytes(&from.keys.as_ref()?.signing).ok()?,
-                recipient: self.node.id(),
-                purpose: Purpose::StandbySecrets,
-                epoch: 0,
-                now: self.now,
-            };
-            self.node.stored.keyring.wrapping().open::<Vec<Secrets>>(wrapped, expected).ok()
+        let Ok(all) = self.open_from::<Vec<Secrets>>(from, Purpose::StandbySecrets, wrapped) else {
+            return Ok(false);
         };
-        let Some(all) = open() else { return Ok(false) };
         let mut whole = true;
         for secrets in all {
             let Some(device) = secrets.device() else { continue };

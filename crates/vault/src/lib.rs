@@ -37,6 +37,7 @@ mod status;
 mod streams;
 mod tables;
 mod watch;
+mod wraps;
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;

@@ -4,11 +4,11 @@ use alloc::boxed::Box;
 use alloc::{string::String, vec, vec::Vec};
 
 use sealmq_seal::enrol::{Home, Keyring, Membership};
-use sealmq_seal::sign::SigningKey;
+use sealmq_seal::sign::{self, SigningKey};
 use sealmq_wire::access::Role;
 use sealmq_wire::message::{Card, Signed, Statement};
 use sealmq_wire::policy::{Member, Policy, SiteId};
-use sealmq_wire::{DAY, MemberId, Micros, control};
+use sealmq_wire::{DAY, MemberId, Micros, Refusal, control};
 use serde::{Deserialize, Serialize};
 
 use crate::certificate::{Ca, Subject};
@@ -144,6 +144,12 @@ impl Node {
 
     pub fn sign<T: Statement>(&self, statement: &T) -> Signed<T> {
         self.signing.sign(self.site(), statement)
+    }
+
+    /// Checks the authority's signature on a policy.
+    pub fn verify_policy(&self, signed: &Signed<Policy>) -> Result<Policy, Refusal> {
+        // A site's id is its authority's key.
+        sign::verify(self.site(), self.site(), signed)
     }
 
     /// A topic or filter for an identity that this node added.

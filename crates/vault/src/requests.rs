@@ -65,6 +65,13 @@ impl<H: Host> Vault<H> {
         Verdict::Refused(refusal)
     }
 
+    /// Signs an ask, and sends it once to another gateway's vault.
+    pub(crate) fn ask_gateway(&mut self, gateway: &Member, ask: &Ask) {
+        let request = Request::Ask { sender: self.node.id(), ask: self.node.sign(ask) };
+        let topic = &control::request(&gateway.name, &self.node.stored.name);
+        Output::Reply { topic, payload: &versioned::encode(&request) }.put(&mut self.out);
+    }
+
     fn request(&mut self, request: Request) -> Result<Result<(), Refusal>, Fault> {
         match request {
             Request::Enrol { claim, proof } => self.enrol(claim, &proof),

@@ -3,12 +3,12 @@
 use alloc::{format, string::String, vec, vec::Vec};
 
 use lru::LruCache;
+use sealmq_seal::Secret;
 use sealmq_seal::device::DeviceSecret;
-use sealmq_seal::{Secret, wrap};
 use sealmq_wire::control::subject;
 use sealmq_wire::hello::{Hello, HelloReply};
 use sealmq_wire::link::Output;
-use sealmq_wire::message::{Purpose, Signed, Wrap, WrapLabel};
+use sealmq_wire::message::{Purpose, Signed, Wrap};
 use sealmq_wire::policy::Member;
 use sealmq_wire::{DAY, MemberId, Micros, Refusal, SECOND, versioned};
 use serde::{Deserialize, Serialize};
@@ -222,22 +222,7 @@ impl<H: Host> Vault<H> {
         let Some(Usable { secret, .. }) = self.secret(device, epoch)? else {
             return Ok(Err(Refusal::Stale));
         };
-        let label = WrapLabel {
-            issuer: self.node.id(),
-            recipient: device,
-            purpose: Purpose::DeviceSecret,
-            epoch: epoch.into(),
-            expires: self.now + DAY,
-        };
-        self.counters.wraps += 1;
-        Ok(wrap::wrap(
-            self.node.site(),
-            &self.node.signing,
-            label,
-            to,
-            &secret.secret,
-            &mut self.records.host,
-        ))
+        Ok(self.wrap_to(device, to, Purpose::DeviceSecret, epoch.into(), &secret.secret))
     }
 
     pub(crate) fn is_home_of(&self, device: MemberId) -> bool {

@@ -12,7 +12,7 @@ use super::Core;
 use super::input::Fault;
 use super::replays::Passage;
 use super::replies::Sender;
-use super::vault::Purpose;
+use super::vault_link::Purpose;
 use crate::state::Slot;
 use crate::state::record::Message;
 use crate::state::report::Quoted;

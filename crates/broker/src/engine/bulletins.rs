@@ -12,7 +12,7 @@ use super::Core;
 use super::control::Source;
 use super::deliver::{Grant, Parcel};
 use super::replies::Sender;
-use super::vault::Purpose;
+use super::vault_link::Purpose;
 use crate::state::record::Message;
 use crate::state::router::Target;
 use crate::{ConnId, Side};

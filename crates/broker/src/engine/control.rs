@@ -7,7 +7,7 @@ use sealmq_wire::topic::any_covers;
 
 use super::Core;
 use super::replies::Sender;
-use super::vault::Purpose;
+use super::vault_link::Purpose;
 use crate::state::record::Message;
 use crate::state::retained::Value;
 use crate::state::session::BRIDGE_KEY;

@@ -49,16 +49,6 @@ impl Core {
         self.on_link_lost(side);
     }
 
-    /// [`link_connected`](Self::link_connected), for a driver that has only an uplink.
-    pub fn uplink_connected(&mut self, now: Duration) -> ConnId {
-        self.link_connected(now, Side::Up)
-    }
-
-    /// [`link_failed`](Self::link_failed), for a driver that has only an uplink.
-    pub fn uplink_failed(&mut self, now: Duration, why: &str) {
-        self.link_failed(now, Side::Up, why);
-    }
-
     /// Notes that the other end has closed a link, just before it is lost.
     pub(super) fn on_link_ended(&mut self, side: Side, why: String) {
         self.bridges[side].last_error = Some(why);

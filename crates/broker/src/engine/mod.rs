@@ -34,6 +34,7 @@ mod subscribe;
 mod timers;
 mod token;
 mod vault;
+mod vault_link;
 mod watch;
 mod wills;
 
@@ -93,7 +94,7 @@ pub struct Core {
     report: Report,
     timers: Timers,
     directory: access::Directory,
-    vault: vault::VaultLink,
+    vault: vault_link::VaultLink,
     bridges: bridge::Bridges,
     echoes: stock::Echoes,
     statuses: bulletins::Statuses,
@@ -183,7 +184,7 @@ impl Core {
             report: Report::default(),
             timers: Timers::default(),
             directory: access::Directory::default(),
-            vault: vault::VaultLink::default(),
+            vault: vault_link::VaultLink::default(),
             bridges: bridge::Bridges::new(settings.cloud, settings.ward),
             echoes: stock::Echoes::default(),
             statuses: bulletins::Statuses::default(),

@@ -16,7 +16,7 @@ use sealmq_wire::{MemberId, bulletin};
 use super::Core;
 use super::control::Source;
 use super::replies::Sender;
-use super::vault::Purpose;
+use super::vault_link::Purpose;
 use crate::state::Millis;
 use crate::state::connection::Response;
 use crate::state::record::Message;

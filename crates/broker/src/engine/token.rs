@@ -12,7 +12,7 @@ use sealmq_wire::{MemberId, Refusal, control};
 use super::Core;
 use super::input::Fault;
 use super::plain::refused;
-use super::vault::Purpose;
+use super::vault_link::Purpose;
 use crate::ConnId;
 use crate::state::connection::Phase;
 use crate::state::record::Message;

@@ -11,7 +11,7 @@ use sealmq_wire::{MemberId, versioned};
 
 use super::Core;
 use super::timers::Timer;
-use super::vault::Purpose;
+use super::vault_link::Purpose;
 use crate::state::Millis;
 use crate::state::record::Message;
 use crate::{ConnId, Side};

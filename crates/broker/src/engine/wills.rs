@@ -8,7 +8,7 @@ use sealmq_wire::topic::is_control;
 use super::Core;
 use super::admit::forwarded;
 use super::input::Fault;
-use super::vault::Purpose;
+use super::vault_link::Purpose;
 use crate::state::record::{Event, Message};
 use crate::state::report::Quoted;
 use crate::state::session::Will;

@@ -1,7 +1,6 @@
 //! The threads that connect to other brokers, one for each link, since name lookups block.
 
 use std::io;
-use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
@@ -33,14 +32,7 @@ pub(super) fn run(hub: &Hub, dials: &Receiver<Option<Box<Dial>>>) {
 fn connect(Dial { broker, tls, .. }: &Dial) -> io::Result<Link> {
     let config = tls.then(|| tls::client_config(&broker.cas, &broker.chain, &broker.key));
     let config = config.transpose().map_err(io::Error::other)?;
-    let mut result = Err(io::Error::other("its name has no address"));
-    for address in (broker.host.as_str(), broker.port).to_socket_addrs()? {
-        result = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
-        if result.is_ok() {
-            break;
-        }
-    }
-    let stream = result?;
+    let stream = sealmq_mqtt::dial(&broker.host, broker.port, CONNECT_TIMEOUT)?;
     stream.set_nonblocking(true)?;
     let stream = mio::net::TcpStream::from_std(stream);
     match config {

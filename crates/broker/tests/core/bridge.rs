@@ -1,6 +1,6 @@
 //! The bridge to a parent node.
 
-use sealmq_broker::{AlarmKind, Retention, Settings, Transport};
+use sealmq_broker::{AlarmKind, Retention, Settings, Side, Transport};
 use sealmq_mqtt::*;
 use sealmq_wire::control;
 use sealmq_wire::envelope::{Flags, Origin};
@@ -213,7 +213,7 @@ fn retries_start_fast_and_stop_growing_at_two_seconds() {
     let mut ward = Rig::node("ward", sealed_settings(), true);
     let mut wait = || {
         ward.dials = 0;
-        ward.core.uplink_failed(ward.now, "refused");
+        ward.core.link_failed(ward.now, Side::Up, "refused");
         (1..).find(|_| {
             ward.wait_ms(50);
             ward.dials == 1
@@ -292,7 +292,7 @@ fn l9_two_nodes_that_point_at_each_other_fall_silent() {
     pair.link();
     let back = pair.ward.accept(Transport::Tls, V5).id;
     pair.ward.core.identify(back, b"cloud");
-    let out = pair.cloud.core.uplink_connected(pair.cloud.now);
+    let out = pair.cloud.core.link_connected(pair.cloud.now, Side::Up);
     let rounds_until_silent = |pair: &mut Pair| {
         (0..100).find(|_| {
             pair.cloud.settle();

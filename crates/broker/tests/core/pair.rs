@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use sealmq_broker::{ConnId, Settings, Transport};
+use sealmq_broker::{ConnId, Settings, Side, Transport};
 
 use crate::rig::*;
 use crate::site::*;
@@ -30,7 +30,7 @@ impl Pair {
         assert_eq!(mem::take(&mut self.ward.dials), 1);
         let far = self.cloud.accept(Transport::Tls, V5).id;
         self.cloud.core.identify(far, b"ward");
-        self.ends = Some((self.ward.core.uplink_connected(self.ward.now), far));
+        self.ends = Some((self.ward.core.link_connected(self.ward.now, Side::Up), far));
         self.ward.settle();
         self.carry_up(usize::MAX);
         self.carry_down();

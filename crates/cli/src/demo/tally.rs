@@ -13,6 +13,8 @@ use sealmq_lab::measure::percentile;
 use sealmq_lab::rig::Rig;
 use sealmq_signals::Frame;
 
+use crate::shared;
+
 /// One bed's messages. The digest changes if any of them does, or their order.
 #[derive(Default, Clone, PartialEq, Eq)]
 pub struct Tally {
@@ -92,9 +94,7 @@ impl Arrivals {
             sent.iter().fold((0, 0), |(m, s), tally| (m + tally.messages, s + tally.samples));
         let (ward, cloud) = (rig.ward.site.status()?, rig.cloud.site.status()?);
         let received: u64 = self.beds.values().map(|tally| tally.samples).sum();
-        let logged = |status: &sealmq_node::Status| {
-            bytesize::ByteSize(status.broker.log_bytes).display().si()
-        };
+        let logged = |status: &sealmq_node::Status| shared::size(status.broker.log_bytes);
         if self.shown.1 > 0 {
             println!();
         }

@@ -7,7 +7,7 @@ use clap::Args;
 use sealmq_client::ReaderOptions;
 use sealmq_proxy::Listeners;
 
-use crate::setup;
+use crate::serving;
 use crate::shared::{self, IdentityFlags};
 
 /// MQTT's own port, which clients try by default.
@@ -33,7 +33,7 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn run(self) -> Result<()> {
-        setup::prepare_to_serve();
+        serving::prepare();
         let port = self.listen.or(self.socket.is_none().then_some(PORT));
         let listeners = Listeners::bind(port, self.socket.as_deref())?;
         let address = self.identity.route()?;
@@ -42,7 +42,7 @@ impl Proxy {
         let proxy =
             sealmq_proxy::Proxy::open(&Vec::from_iter(folders.into_iter().flatten()), options)?;
         let interrupted = shared::interrupted()?;
-        setup::say_ready(&format!("MQTT for this user on {listeners}"));
+        serving::say_ready(&format!("MQTT for this user on {listeners}"));
         proxy.run(&listeners, &interrupted)
     }
 }

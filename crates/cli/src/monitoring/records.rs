@@ -105,7 +105,7 @@ impl Folder {
                     usage.readings,
                     usage.unparsed,
                     usage.audit_entries,
-                    bytesize::ByteSize(usage.bytes).display().si()
+                    shared::size(usage.bytes)
                 )
             }),
             Self::Copy { store, out } => {

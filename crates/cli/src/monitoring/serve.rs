@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Args;
 use sealmq_monitor::{Monitor, Options, Subscription};
-use signal_hook::consts::{SIGHUP, SIGTERM};
+use signal_hook::consts::SIGHUP;
 
 use super::site::Node;
 use super::{StoreFlags, operator};
-use crate::setup;
+use crate::serving;
 use crate::shared::{self, IdentityFlags};
 
 const PORT: u16 = 8443;
@@ -48,15 +48,12 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        setup::prepare_to_serve();
+        serving::prepare();
         sealmq_node::sandbox::hide_memory()?;
         let interrupted = shared::interrupted()?;
         signal_hook::flag::register(SIGHUP, Arc::<AtomicBool>::default())?;
         if self.until_stdin_closes {
-            std::thread::spawn(|| {
-                drop(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
-                signal_hook::low_level::raise(SIGTERM)
-            });
+            serving::stop_when_stdin_closes();
         }
         let (monitor, start, mut ready) = (Monitor::start(self.options()?)?, Instant::now(), false);
         tracing::info!(
@@ -77,7 +74,7 @@ impl Serve {
         while !interrupted.load(Ordering::Relaxed) {
             ensure!(monitor.is_sound(), "a part of the monitor has failed\nhint: start it again");
             if !ready && (monitor.is_reading() || start.elapsed() > READY_WITHIN) {
-                setup::say_ready(&format!("dashboard on {}", monitor.address()));
+                serving::say_ready(&format!("dashboard on {}", monitor.address()));
                 ready = true;
             }
             std::thread::sleep(Duration::from_millis(if ready { 100 } else { 10 }));

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use sealmq_client::{Address, Identity};
 use sealmq_monitor::{Administration, Member, Secret, Source, Subscription};
 use sealmq_node::{Newcomer, Side, Site};
-use sealmq_vault::admin::{Answer, Command, MemberInfo, NewMember, State};
+use sealmq_vault::admin::{Command, MemberInfo, NewMember, State};
 use sealmq_wire::access::Role;
 
 #[derive(Clone)]
@@ -38,7 +38,7 @@ impl Node {
     }
 
     fn make_reader(&self, node: &str, out: &Path) -> Result<()> {
-        let (members, name) = (self.members()?, format!("monitor.{node:.50}"));
+        let (members, name) = (self.site.members(None)?, format!("monitor.{node:.50}"));
         let named =
             |name: &str| members.iter().find(|it| it.name == name && it.state != State::Revoked);
         // Its keys are lost, as after a restore, so nobody should be reading under that name.
@@ -52,13 +52,6 @@ impl Node {
     fn invite(&self, name: &str, role: Role, topics: &[String], out: &Path) -> Result<()> {
         let member = NewMember::new(name, role, topics);
         self.site.add(vec![Newcomer { member, preshared: false, out: out.into() }])
-    }
-
-    fn members(&self) -> Result<Vec<MemberInfo>> {
-        let Answer::Members(members) = self.site.admin(&Command::List(None))? else {
-            bail!("the vault gave no identities")
-        };
-        Ok(members)
     }
 }
 
@@ -75,7 +68,7 @@ impl Administration for Node {
                 let (expires, last_contact) = (expires.map(millis), last_contact.map(millis));
                 Member { name, role, home, topics, state, expires, last_contact }
             };
-        Ok(self.members()?.into_iter().map(describe).collect())
+        Ok(self.site.members(None)?.into_iter().map(describe).collect())
     }
 
     fn add(&self, name: &str, role: Role, topics: &[String]) -> Result<(String, Vec<u8>)> {

@@ -4,7 +4,7 @@ use sealmq_node::Status;
 use sealmq_vault::admin::GatewayInfo;
 
 use super::table;
-use crate::shared::date;
+use crate::shared::{date, size};
 
 /// `--json` has more of each.
 const EXPIRIES: usize = 5;
@@ -91,10 +91,6 @@ fn gateway(GatewayInfo { name, health, last }: &GatewayInfo) -> String {
 fn queue(bytes: u64, oldest_ms: Option<u64>) -> String {
     let age = oldest_ms.map(|age| format!(", the oldest for {:.1} s", age as f64 / 1e3));
     format!("{} queued{}", size(bytes), age.unwrap_or_default())
-}
-
-fn size(bytes: u64) -> String {
-    bytesize::ByteSize(bytes).display().si().to_string()
 }
 
 /// One line.

@@ -9,6 +9,7 @@ mod session;
 mod slots;
 mod spool;
 mod window;
+mod worker;
 
 pub use calibration::{Calibration, Choice};
 pub use driver::{Device, DeviceOptions, DeviceStatus};

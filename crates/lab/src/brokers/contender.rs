@@ -1,9 +1,8 @@
 //! A broker under test: starting it, giving it clients, and reading what it costs.
 
 use std::fs::{self, File};
-use std::net::TcpStream;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ use tempfile::TempDir;
 use super::clients::{Reading, Sealing, Stock};
 use super::peers::{self, Peer};
 use super::swarm::Swarm;
-use crate::rig::{Node, Role, free_port, wait_for};
+use crate::rig::{Node, Process, Role, free_port};
 
 /// What `--only` calls every form of our own broker.
 pub(super) const OURS: &str = "sealmq";
@@ -51,9 +50,6 @@ pub(crate) struct Running {
     server: Server,
     folder: TempDir,
 }
-
-/// A process that ends when this is dropped.
-pub(crate) struct Process(pub Child);
 
 enum Server {
     Node { node: Node, lane: bool },
@@ -189,19 +185,9 @@ impl Running {
         let file = File::create(&log)?;
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
         let mut process = Process(command.spawn()?);
-        let listening = wait_for(|| match process.0.try_wait() {
-            Ok(None) => TcpStream::connect(("127.0.0.1", port)).ok().map(|_| true),
-            _ => Some(false),
-        })?;
-        ensure!(listening, "it did not start: {}", fs::read_to_string(log)?.trim());
+        ensure!(process.listens(port)?, "it did not start: {}", fs::read_to_string(log)?.trim());
         let processes = vec![("broker", process.0.id())];
         Ok(Self { port, processes, server: Server::Stock { _process: process, tls }, folder })
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        drop((self.0.kill(), self.0.wait()));
     }
 }
 

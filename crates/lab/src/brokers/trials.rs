@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use sealmq_client::{Event, Reader};
 
-use super::contender::{Process, Running};
+use super::contender::Running;
 use super::load::{Load, Traffic};
 use super::report::Outcome;
 use crate::measure::{self, percentile};
-use crate::rig::Role;
+use crate::rig::{Process, Role};
 
 const ROUNDS: u32 = 3;
 

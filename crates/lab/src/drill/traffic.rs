@@ -1,12 +1,13 @@
 //! The beds that publish and the station that reads all through a drill, sealed or not.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Resource, getrlimit};
 use sealmq_client::{
     Address, Device, DeviceOptions, Event, Gateway, Health, Notice, Reader, ReaderOptions,
@@ -17,7 +18,6 @@ use sealmq_vault::admin::NewMember;
 
 use super::ledger::{self, Ledger};
 use super::{Outcome, PATIENCE, Plan};
-use crate::proxy::lock;
 use crate::rig::{Bare, Node, Rig, Role, WARD_TOPICS};
 
 /// Each bed takes a reading this often.
@@ -113,7 +113,7 @@ impl Traffic {
             while !shared.ended.load(Relaxed) {
                 station.receive(|packet| {
                     if let Packet::Publish(Publish { topic, payload, .. }) = packet {
-                        lock(&shared.ledger).deliver(topic, payload);
+                        shared.ledger.lock().deliver(topic, payload);
                     }
                 })?;
             }
@@ -132,11 +132,11 @@ impl Traffic {
     }
 
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.shared.ledger)
+        self.shared.ledger.lock()
     }
 
     pub fn heard(&self) -> MutexGuard<'_, Heard> {
-        lock(&self.shared.heard)
+        self.shared.heard.lock()
     }
 
     /// How long it takes from now until the station has a new reading from every bed.
@@ -222,7 +222,7 @@ impl Shared {
     ) -> Result<()> {
         let mut due = Instant::now();
         for bed in (0..beds).cycle().take_while(|_| !self.resting.load(Relaxed)) {
-            let reading = lock(&self.ledger).take(bed);
+            let reading = self.ledger.lock().take(bed);
             send(bed, &ledger::topic(bed), reading.as_bytes())?;
             due += PERIOD / beds as u32;
             thread::sleep(due.saturating_duration_since(Instant::now()));
@@ -233,8 +233,8 @@ impl Shared {
     fn read(&self, mut reader: Reader) -> Result<()> {
         while !self.ended.load(Relaxed) {
             match reader.recv_timeout(NAP)? {
-                Some(Event::Message(it)) => lock(&self.ledger).deliver(&it.topic, &it.payload),
-                Some(Event::Notice(notice)) => lock(&self.heard).note(notice),
+                Some(Event::Message(it)) => self.ledger.lock().deliver(&it.topic, &it.payload),
+                Some(Event::Notice(notice)) => self.heard.lock().note(notice),
                 None => {}
             }
         }

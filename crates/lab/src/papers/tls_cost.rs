@@ -11,9 +11,8 @@ use sealmq_node::Init;
 
 use super::report::{Experiment, TLS_COST};
 use super::{REPEATS, receive};
-use crate::brokers::contender::Process;
 use crate::measure;
-use crate::rig::{Node, Role, free_port};
+use crate::rig::{Node, Process, Role, free_port};
 
 const TOPIC: &str = "ward1/bed1/image";
 const BYTES: usize = 10_240;

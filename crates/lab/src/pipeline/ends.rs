@@ -1,7 +1,7 @@
 //! The two ends of the pipeline, through the library or through `pub -l` and `sub`.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use sealmq_client::{Delivery, Device, Event, Reader};
 
-use crate::rig::{Rig, Role};
+use crate::rig::{Process, Rig, Role};
 
 const TOPIC: &str = "ward1/bed1/image";
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -27,9 +27,10 @@ pub(super) enum Interface {
 }
 
 pub(super) struct Ends {
+    /// These come first, so that they are killed before their pipes close.
+    children: Vec<(String, Process)>,
     publisher: Publisher,
     subscriber: Subscriber,
-    children: Vec<(String, Child)>,
     /// A message and its newline.
     line: Vec<u8>,
 }
@@ -88,7 +89,7 @@ impl Ends {
                 BURST,
                 sub.stdout.take().context("no pipe")?,
             )),
-            children: vec![("pub".into(), publisher), ("sub".into(), sub)],
+            children: vec![("pub".into(), Process(publisher)), ("sub".into(), Process(sub))],
             line,
         })
     }
@@ -98,7 +99,7 @@ impl Ends {
         match self.publisher {
             Publisher::Library(_) => vec![("device and reader".into(), std::process::id())],
             Publisher::CommandLine(_) => {
-                self.children.iter().map(|(name, child)| (name.clone(), child.id())).collect()
+                self.children.iter().map(|(name, child)| (name.clone(), child.0.id())).collect()
             }
         }
     }
@@ -179,14 +180,6 @@ impl Ends {
             ensure!(count == sent, "{sent} messages were sent and {count} arrived");
             Ok(count)
         })
-    }
-}
-
-impl Drop for Ends {
-    fn drop(&mut self) {
-        for (_, child) in &mut self.children {
-            drop(child.kill().and_then(|()| child.wait()));
-        }
     }
 }
 

@@ -1,15 +1,14 @@
 //! Someone else's broker, for a throw-away site to use.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpStream};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use sealmq_mqtt::Stock;
 use tempfile::TempDir;
 
-use super::{free_port, wait_for};
+use super::{Process, free_port};
 
 /// A broker that knows nothing of sealing, on a loopback port. It is killed when this is dropped.
 pub struct OtherBroker {
@@ -18,7 +17,7 @@ pub struct OtherBroker {
     /// Its working folder, which holds its settings and its log.
     pub folder: TempDir,
     command: Command,
-    child: Option<Child>,
+    child: Option<Process>,
 }
 
 impl OtherBroker {
@@ -59,9 +58,7 @@ impl OtherBroker {
 
     /// Ends it with SIGKILL, if it runs.
     pub fn kill(&mut self) {
-        if let Some(mut child) = self.child.take() {
-            drop((child.kill(), child.wait()));
-        }
+        self.child = None;
     }
 
     /// Kills it if it runs, starts it, and waits until it listens.
@@ -70,12 +67,9 @@ impl OtherBroker {
         let log = File::options().create(true).append(true).open(self.folder.path().join("log"))?;
         let spawned = self.command.stdout(log.try_clone()?).stderr(log).spawn();
         let program = self.command.get_program().display();
-        let child = self.child.insert(spawned.with_context(|| format!("cannot run {program}"))?);
-        let listens = wait_for(|| match child.try_wait() {
-            Ok(None) => TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).ok().map(|_| true),
-            _ => Some(false),
-        })?;
-        ensure!(listens, "{program} did not start:\n{}", self.log());
+        let child =
+            self.child.insert(Process(spawned.with_context(|| format!("cannot run {program}"))?));
+        ensure!(child.listens(self.port)?, "{program} did not start:\n{}", self.log());
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealmq_broker::{Action, ConnId, Core, Retention, Settings, SyncJob, Transport};
+use sealmq_broker::{Action, ConnId, Core, Retention, Settings, Side, SyncJob, Transport};
 use sealmq_client::sans_io::{DeviceSession, Now, ReaderSession};
 use sealmq_client::{
     Calibration, Credentials, Delivery, Error, Event, Identity, Notice, Origin, ReaderOptions,
@@ -337,11 +337,15 @@ impl World {
                 Action::Dial(_) => match self.accept(BRIDGE) {
                     Some(link) => {
                         self.links[BRIDGE] = Some(Link {
-                            uplink: Some(self.machines[WARD].core.uplink_connected(self.elapsed)),
+                            uplink: Some(
+                                self.machines[WARD].core.link_connected(self.elapsed, Side::Up),
+                            ),
                             ..link
                         })
                     }
-                    None => self.machines[WARD].core.uplink_failed(self.elapsed, "not ready"),
+                    None => {
+                        self.machines[WARD].core.link_failed(self.elapsed, Side::Up, "not ready")
+                    }
                 },
                 Action::Fatal(error) => panic!("{error}"),
                 Action::Resume(_) | Action::Site(_) => {}

@@ -6,9 +6,8 @@ mod probe;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use sealmq_mqtt::tls;
 use serde::Serialize;
-use x509_cert::Certificate;
-use x509_cert::der::Decode;
 
 use crate::{Settings, Side, Site, stock};
 
@@ -120,11 +119,7 @@ impl Findings {
 
     /// Points out the first certificate in `chain` that has expired or soon will.
     fn expiry(&mut self, subject: &str, chain: &[Vec<u8>]) {
-        let ends = chain.iter().filter_map(|der| Certificate::from_der(der).ok()).map(|parsed| {
-            SystemTime::UNIX_EPOCH
-                + parsed.tbs_certificate().validity().not_after.to_unix_duration()
-        });
-        let Some(end) = ends.min() else { return };
+        let Some(end) = chain.iter().filter_map(|der| tls::expiry(der)).min() else { return };
         let (date, left) =
             (humantime::format_rfc3339_seconds(end), end.duration_since(SystemTime::now()));
         let text = format!("this node's certificate is valid until {date}");

@@ -1,7 +1,7 @@
 //! Logs in to a stock broker, and leaves again.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::thread;
 use std::time::Duration;
 
@@ -51,11 +51,7 @@ fn log_in(stock: &Stock, (host, port): (&str, u16), index: usize) -> Result<()> 
 }
 
 fn reach(host: &str, port: u16) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("its name has no address"));
-    for address in (host, port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
-    }
-    let socket = outcome?;
+    let socket = sealmq_mqtt::dial(host, port, PATIENCE)?;
     socket.set_read_timeout(Some(PATIENCE)).and(socket.set_write_timeout(Some(PATIENCE)))?;
     Ok(socket)
 }

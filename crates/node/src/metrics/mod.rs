@@ -4,12 +4,13 @@ mod http;
 mod series;
 
 use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use parking_lot::{Condvar, Mutex};
 use sealmq_broker::AlarmKind;
 pub(crate) use series::name;
 
@@ -80,19 +81,18 @@ fn hindrance(status: Option<&Status>) -> Option<&'static str> {
 
 impl Sampler {
     fn status(self: &Arc<Self>) -> Option<Arc<Status>> {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = self.latest.lock();
         if !latest.asking && latest.taken.is_none_or(|taken| taken.elapsed() > FRESH) {
             let sampler = self.clone();
             latest.asking = thread::Builder::new().spawn(move || sampler.ask()).is_ok();
         }
-        let (latest, _) = self.arrived.wait_timeout_while(latest, PATIENCE, |it| it.asking).ok()?;
+        self.arrived.wait_while_for(&mut latest, |it| it.asking, PATIENCE);
         latest.status.clone().filter(|_| !latest.asking)
     }
 
     fn ask(&self) {
         let status = self.site.status().ok().map(Arc::new);
-        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) =
-            Sample { status, taken: Some(Instant::now()), asking: false };
+        *self.latest.lock() = Sample { status, taken: Some(Instant::now()), asking: false };
         self.arrived.notify_all();
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use sealmq_mqtt::{Abilities, Stock};
-use sealmq_vault::admin::{Answer, Command, MemberInfo, State};
+use sealmq_vault::admin::{MemberInfo, State};
 use sealmq_wire::access::Role;
 use sealmq_wire::topic::CONTROL_ROOT;
 use sealmq_wire::{bulletin, control};
@@ -36,11 +36,7 @@ impl Site {
     ) -> Result<Mosquitto> {
         let stock = flags.amend(self.load_stock(&self.settings()?, side)?, Path::new(""))?;
         let stock = stock.unwrap_or_else(|| Stock::new("127.0.0.1", PLAIN_PORT));
-        let (status, Answer::Members(members)) =
-            (self.vault_status()?, self.admin(&Command::List(None))?)
-        else {
-            bail!("the vault gave no list")
-        };
+        let (status, members) = (self.vault_status()?, self.members(None)?);
         let members: Vec<_> = members.iter().filter(|it| it.state != State::Revoked).collect();
         let served = |member: &MemberInfo| match (side, member.role) {
             (_, Role::Client | Role::Newcomer) => false,

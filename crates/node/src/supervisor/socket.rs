@@ -5,7 +5,7 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Result, anyhow};
 use sealmq_mqtt::Stock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -69,8 +69,6 @@ impl Site {
 
 fn ask<T: DeserializeOwned>(supervisor: &UnixStream, request: &Request) -> Result<T> {
     supervisor.set_read_timeout(Some(ANSWER_PATIENCE))?;
-    let reply = channel::send(supervisor, request).map_err(Error::from);
-    reply
-        .and_then(|()| channel::receive(supervisor))
+    channel::ask(supervisor, request)
         .map_err(|error| anyhow!("the node did not answer: {error}\nhint: see the node's log"))
 }
