@@ -1,16 +1,20 @@
 //! Reading a spreadsheet's list of devices. A cell grants rights, so nothing in doubt is guessed.
+//! A cell that is no name or filter may hold a patient's name, so no error quotes one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 use anyhow::{Error, Result, anyhow, bail};
 use sealmq_signals::rows::{self, DELIMITERS, Row};
-use sealmq_vault::admin::{Denied, NewMember};
+use sealmq_vault::admin::NewMember;
 use sealmq_wire::access::Role;
-use sealmq_wire::{Suite, policy};
+use sealmq_wire::policy::{self, MAX_NAME};
+use sealmq_wire::Suite;
 
 use crate::identities;
 
+/// That is room for the 100,000 devices that a site can have.
+pub const MAX_MB: u64 = 20;
 /// The hint for a row whose problem already says how to mend it.
 pub const CORRECT: &str = "correct that row and import the list again; no device was added";
 
@@ -132,21 +136,26 @@ impl Header {
             return Err(at(line, "the name is empty", "fill it in, or remove the row"));
         }
         if !policy::is_valid_name(name) {
-            return Err(at(line, Denied::BadName(name.escape_debug().take(80).collect()), CORRECT));
+            let problem = format!("column {} cannot be a name", self.names[0] + 1);
+            let hint = format!(
+                "use up to {MAX_NAME} letters, digits, `.`, `_` and `-`, starting with a letter or \
+                 digit; name beds and devices, never patients"
+            );
+            return Err(at(line, problem, &hint));
         }
         let topics = items(row, &self.topics);
         if topics.is_empty() {
             let hint = "give it a filter such as ward1/bed4/#, or remove the row";
             return Err(at(line, format!("{name} has no topic"), hint));
         }
-        if let Some(topic) = topics.iter().find(|topic| topic.contains(char::is_whitespace)) {
-            let problem = format!("{topic:?} has a space, so it could be one filter or several");
+        if topics.iter().any(|topic| topic.contains(char::is_whitespace)) {
+            let problem = format!("a topic of {name} has a space, so it could be several");
             let hint = "put `;` between filters; for a topic with a space, use `sealmq device add`";
             return Err(at(line, problem, hint));
         }
         let mut suites = Vec::new();
         for text in items(row, &self.suites) {
-            let unknown = |why| at(line, format!("{text:?}: {why}"), CORRECT);
+            let unknown = |why| at(line, format!("{name}: {why}"), CORRECT);
             suites.extend(identities::suites(&text.replace([' ', '_'], "-")).map_err(unknown)?);
         }
         let suites = Suite::ALL.into_iter().filter(|suite| suites.contains(suite)).collect();
@@ -164,12 +173,9 @@ impl Header {
 
 /// What is listed in `columns`, each once.
 fn items<'a>(row: &'a Row, columns: &[usize]) -> Vec<&'a str> {
-    let mut items = Vec::new();
-    for item in columns.iter().flat_map(|column| row.cell(*column).split(LIST_MARKS)) {
-        let item = item.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'');
-        if !item.is_empty() && !items.contains(&item) {
-            items.push(item);
-        }
-    }
-    items
+    let mut seen = HashSet::new();
+    (columns.iter().flat_map(|column| row.cell(*column).split(LIST_MARKS)))
+        .map(|item| item.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\''))
+        .filter(|item| !item.is_empty() && seen.insert(*item))
+        .collect()
 }

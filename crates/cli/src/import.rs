@@ -1,12 +1,12 @@
 //! `device import`.
 
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
 use sealmq_client::Identity;
 use sealmq_node::Newcomer;
+use sealmq_signals::rows;
 use sealmq_vault::admin::Denied;
 
 use crate::device_list::{self, Entry};
@@ -32,7 +32,7 @@ pub struct Import {
 impl Import {
     pub fn run(self) -> Result<()> {
         let (site, file, out) = (self.site.open()?, self.file.display(), self.out.display());
-        let bytes = fs::read(&self.file).map_err(|error| {
+        let bytes = rows::read(&self.file, device_list::MAX_MB).map_err(|error| {
             anyhow!("cannot read {file}: {error}\nhint: give the device list's CSV file")
         })?;
         let entries = device_list::parse(&bytes).map_err(|error| anyhow!("{file}: {error}"))?;

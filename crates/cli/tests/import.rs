@@ -66,13 +66,13 @@ fn a_bad_row_is_named_and_nothing_is_done() {
     for (row, cause) in [
         ("bed-2,w/#/ecg", "`w/#/ecg` cannot be a topic filter"),
         ("authority,w/2/#", "there is already a gateway called authority"),
-        ("../bed-2,w/2/#", "`../bed-2` cannot be a name"),
-        ("#REF!,w/2/#", "`#REF!` cannot be a name"),
+        ("../bed-2,w/2/#", "column 1 cannot be a name"),
+        ("#REF!,w/2/#", "column 1 cannot be a name"),
         (",w/2/#", "the name is empty"),
         ("bed-2", "bed-2 has no topic"),
         ("BED-1,w/2/#", "BED-1 is on line 3 too"),
-        ("bed-2,w/bed 2/#", "\"w/bed 2/#\" has a space"),
-        ("bed-2,w/2/#,rot13", "\"rot13\": unknown suite"),
+        ("bed-2,w/bed 2/#", "a topic of bed-2 has a space"),
+        ("bed-2,w/2/#,rot13", "bed-2: unknown suite"),
         ("bed-2,w/2/#,,,w/4/#", "it has more cells than there are headings"),
         ("bed-2,w/2/#,,\"19 inch", "a quote is left open"),
     ] {
@@ -97,6 +97,8 @@ fn a_file_that_is_no_list_is_refused() {
         shell.fails(IMPORT, cause);
     }
     shell.fails("device import absent.csv --site site --out beds", "cannot read absent.csv");
+    std::fs::File::create(shell.path("list.csv")).unwrap().set_len(20_000_001).unwrap();
+    shell.fails(IMPORT, "over the limit of 20 MB");
 }
 
 #[test]

@@ -9,9 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
+use toml::de::{DeTable, DeValue, Deserializer};
 use url::{Host, Url};
 
 use crate::access::{Role, Wards};
+use crate::fault::without_value;
 
 pub const FILE: &str = "monitor.toml";
 const TEMPLATE: &str = include_str!("monitor.toml");
@@ -101,10 +103,14 @@ impl Settings {
 
     fn parse(text: &str) -> Result<Self> {
         // The parser's own rendering would quote the line, which may hold a secret.
-        let settings: Self = toml::from_str(text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
-        })?;
+        let at = |offset, problem: &str| {
+            let before = text.get(..offset).unwrap_or_default();
+            anyhow!("line {}: {}", before.matches('\n').count() + 1, without_value(problem))
+        };
+        let fault = |error: toml::de::Error| at(error.span().unwrap_or(0..0).start, error.message());
+        let mut table = DeTable::parse(text).map_err(fault)?;
+        fold_keys(table.get_mut()).map_err(|offset| at(offset, "this key is set twice"))?;
+        let settings = Self::deserialize(Deserializer::from(table)).map_err(fault)?;
         if let Some(webhook) = &settings.webhook {
             secure_url(&webhook.url).context("the webhook's url")?;
             webhook.key()?;
@@ -140,6 +146,27 @@ pub fn secure_url(text: &str) -> Result<Url> {
     Ok(url)
 }
 
+/// Puts every key in lower case. The error is where one repeats another.
+fn fold_keys(table: &mut DeTable<'_>) -> Result<(), usize> {
+    for (mut key, mut value) in std::mem::take(table) {
+        key.get_mut().to_mut().make_ascii_lowercase();
+        let inner = match value.get_mut() {
+            DeValue::Array(items) => &mut items[..],
+            _ => std::slice::from_mut(&mut value),
+        };
+        for item in inner {
+            if let DeValue::Table(table) = item.get_mut() {
+                fold_keys(table)?;
+            }
+        }
+        let offset = key.span().start;
+        if table.insert(key, value).is_some() {
+            return Err(offset);
+        }
+    }
+    Ok(())
+}
+
 fn number<const N: u32>() -> u32 {
     N
 }
@@ -161,10 +188,21 @@ mod tests {
     }
 
     #[test]
+    fn keys_may_be_in_any_letter_case() {
+        let text = "Keep_Days = 7\n[OIDC]\nIssuer = 'https://a'\nClient_ID = 'B'\nclient_secret = 'C'\n\
+                    [[OIDC.Groups]]\nName = 'D'\nRole = 'clinician'\nWards = ['E']";
+        let settings = Settings::parse(text).unwrap();
+        let oidc = settings.oidc.unwrap();
+        assert_eq!((settings.keep_days.get(), &*oidc.client_id, &*oidc.groups[0].name), (7, "B", "D"));
+    }
+
+    #[test]
     fn mistakes_are_named_without_quoting_secrets() {
         let error = |text| format!("{:#}", Settings::parse(text).err().unwrap());
         assert!(error("\nidle_secs = 5").contains("line 2: unknown field `idle_secs`"));
         assert!(!error("[webhook]\nsecret = \"hunter2").contains("hunter2"));
+        assert_eq!(error("[oidc]\nclient_secret = 987654"), "line 2: expected a string");
+        assert!(error("keep_days = 1\nKEEP_DAYS = 2").contains("set twice"));
         assert!(error("[webhook]\nurl = 'http://pager.example'\nsecret = ''").contains("https://"));
         assert!(error("[webhook]\nurl = 'https://pager.example'\nsecret = 'YQ=='").contains("24"));
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use age::secrecy::{ExposeSecret, SecretString};
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use zeroize::Zeroizing;
 
 /// Secret text, wiped on drop and hidden from `Debug`.
@@ -16,14 +16,17 @@ impl Passphrase {
         Self(text.into())
     }
 
-    /// Reads the first line of a file. `what` names it in errors.
+    /// Reads a file of one line. `what` names it in errors.
     pub fn from_file(path: &Path, what: &str) -> Result<Self> {
         let shown = path.display();
-        let hint = format!("hint: put the {what} on that file's first line, as UTF-8");
+        let hint = format!("hint: put the {what} alone in that file, as UTF-8");
         let text = std::fs::read_to_string(path).map(Zeroizing::new);
         let text = text.map_err(|error| anyhow!("cannot read {shown}: {error}\n{hint}"))?;
-        let line = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
-        ensure!(!line.is_empty(), "{shown} holds no {what}\n{hint}");
+        let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+        let mut lines = lines.filter(|line| !line.trim().is_empty());
+        let line = lines.next().with_context(|| format!("{shown} holds no {what}\n{hint}"))?;
+        // A backup must not be encrypted under the file's title.
+        ensure!(lines.next().is_none(), "{shown} has several lines\n{hint}");
         Ok(Self::new(line))
     }
 
@@ -42,3 +45,22 @@ impl PartialEq for Passphrase {
 }
 
 impl Eq for Passphrase {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_gives_its_only_line() {
+        let read = |text: &str| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, text).unwrap();
+            Passphrase::from_file(file.path(), "PIN").map_err(|error| error.to_string())
+        };
+        for text in ["98 76", "\u{feff}98 76\r\n", "\n98 76\r \r"] {
+            assert_eq!(read(text), Ok(Passphrase::new("98 76")), "{text:?}");
+        }
+        let error = read("The ward's PIN\n98 76\n").unwrap_err();
+        assert!(error.contains("several lines") && !error.contains("98 76"));
+    }
+}

@@ -21,6 +21,14 @@ pub enum RecordingError {
         /// What the operating system said.
         cause: io::Error,
     },
+    /// A table or a header is over its limit.
+    #[error("cannot read {path}: {cause}\nhint: split the recording into shorter ones")]
+    TooLarge {
+        /// The file.
+        path: PathBuf,
+        /// Which limit.
+        cause: io::Error,
+    },
     /// The path is not a kind of recording that is supported.
     #[error(
         "{0} is not a recording that sealmq reads\nhint: name a WFDB header (.hea), or save the table as .csv, .tsv or .txt"
@@ -114,7 +122,10 @@ pub enum Warning {
 
 impl RecordingError {
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io { path: path.into(), cause }
+        move |cause| match cause.kind() {
+            io::ErrorKind::FileTooLarge => Self::TooLarge { path: path.into(), cause },
+            _ => Self::Io { path: path.into(), cause },
+        }
     }
 
     pub(crate) fn inconsistent(path: &Path, problem: &'static str) -> Self {

@@ -76,7 +76,9 @@ pub fn push_text_cell(row: &mut String, text: &str) {
             row.push('"');
         }
         row.push(c);
-        starts_cell = SEPARATORS.contains(&c) || starts_cell && (c.is_whitespace() || c == '"');
+        // An importer may drop these before it looks for a formula.
+        let is_dropped = c.is_whitespace() || c.is_control() || c == '"' || c == '\u{feff}';
+        starts_cell = SEPARATORS.contains(&c) || starts_cell && is_dropped;
     }
     row.push_str(quote);
     row.push(',');

@@ -5,7 +5,10 @@ use std::{fmt, fs};
 
 use crate::vitals::Table;
 use crate::wfdb::{self, Record};
-use crate::{CsvError, Frame, RecordingError, Warning};
+use crate::{CsvError, Frame, RecordingError, Warning, rows};
+
+/// A table is held whole, in several times its size.
+const MAX_TABLE_MB: u64 = 100;
 
 /// A WFDB record or a vitals table, as an iterator of frames in time order.
 ///
@@ -27,7 +30,7 @@ impl Recording {
         let header: PathBuf = match extension.to_str() {
             Some("hea") => path.into(),
             Some("csv" | "tsv" | "txt") => {
-                let bytes = fs::read(path).map_err(RecordingError::io(path))?;
+                let bytes = rows::read(path, MAX_TABLE_MB).map_err(RecordingError::io(path))?;
                 return Self::from_csv(&bytes)
                     .map_err(|cause| RecordingError::Csv { path: path.into(), cause });
             }

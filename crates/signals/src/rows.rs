@@ -1,5 +1,9 @@
 //! Rows of cells from delimited text, as people and spreadsheets save it.
 
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::path::Path;
+
 use csv::{ReaderBuilder, StringRecord};
 
 /// The separators, in the order in which to try them. The comma comes last, because it also occurs
@@ -23,6 +27,17 @@ impl Row {
     pub fn cells(&self) -> impl Iterator<Item = &str> {
         self.cells.iter().map(unwrap)
     }
+}
+
+/// A file's bytes, or an error of the kind `FileTooLarge` if it has more than `most_mb` million.
+pub fn read(path: &Path, most_mb: u64) -> io::Result<Vec<u8>> {
+    let (file, most, mut bytes) = (File::open(path)?, most_mb * 1_000_000, Vec::new());
+    // A pipe has no length until it has been read.
+    if file.metadata()?.len() > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
+        let cause = format!("it is over the limit of {most_mb} MB");
+        return Err(io::Error::new(ErrorKind::FileTooLarge, cause));
+    }
+    Ok(bytes)
 }
 
 /// A file's text, whatever its encoding and line ends.

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use crate::label;
+use crate::signal::MAX_TIME_S;
 
 /// The longest pack that is read.
 pub const MAX_BYTES: usize = 256 << 10;
@@ -41,7 +42,7 @@ pub enum Value {
 /// Why bytes are not a pack. It never quotes them, since they are patient data.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the payload is not valid SenML: {0}\nhint: check the publisher against RFC 8428")]
-pub struct Error(pub &'static str);
+pub struct Error(String);
 
 /// Whether `bytes` start as a JSON or a CBOR array does.
 pub fn is_pack(bytes: &[u8]) -> bool {
@@ -59,18 +60,27 @@ pub fn is_pack(bytes: &[u8]) -> bool {
 /// # Ok::<(), senml::Error>(())
 /// ```
 pub fn parse(mut bytes: &[u8], now_s: f64) -> Result<Vec<Record>, Error> {
-    require(bytes.len() <= MAX_BYTES, "a pack is at most 256 KB")?;
-    let pack: Option<Vec<Fields>> = match json(bytes) {
-        Some(text) => serde_json::from_slice(text).ok(),
+    if bytes.len() > MAX_BYTES {
+        return Err(Error("a pack is at most 256 KB".into()));
+    }
+    let pack: Option<Vec<Fields>> = match json(bytes).map(serde_json::from_slice) {
+        // Only this kind of message quotes no input.
+        Some(Err(error)) if !error.is_data() => {
+            return Err(Error(format!("{error}; JSON has decimal points and double quotes")));
+        }
+        Some(pack) => pack.ok(),
         None => ciborium::de::from_reader_with_recursion_limit(&mut bytes, 16)
             .ok()
             .filter(|_| bytes.is_empty()),
     };
-    let pack =
-        pack.ok_or(Error("it is not an array of records whose fields have the right types"))?;
+    let pack = pack.ok_or_else(|| Error("it is not an array of records".into()))?;
     let (mut base, mut records) = (Fields::default(), Vec::new());
-    for fields in pack {
-        require(!fields.must_understand, "it has an unknown field whose label ends in `_`")?;
+    for (number, fields) in (1..).zip(pack) {
+        let fault = |rule: &str| Error(format!("record {number}: {rule}"));
+        let require = |holds: bool, rule| if holds { Ok(()) } else { Err(fault(rule)) };
+        if let Some(rule) = &fields.fault {
+            return Err(fault(rule));
+        }
         require(fields.version.is_none_or(|it| it <= VERSION), "its version is above 10")?;
         base.base_name = fields.base_name.or(base.base_name);
         base.base_unit = fields.base_unit.or(base.base_unit);
@@ -83,6 +93,10 @@ pub fn parse(mut bytes: &[u8], now_s: f64) -> Result<Vec<Record>, Error> {
             (None, true) => Value::Other,
             // It only sets base fields.
             (None, false) if fields.name.is_none() => continue,
+            // It would pass for a sensor that is off.
+            (None, false) if fields.unknown => {
+                return Err(fault("it has an unknown field and no value, whose label is `v`"));
+            }
             _ => Value::Missing,
         };
         let base_name = base.base_name.as_deref().unwrap_or_default();
@@ -92,21 +106,19 @@ pub fn parse(mut bytes: &[u8], now_s: f64) -> Result<Vec<Record>, Error> {
         let time_s = if time_s < RELATIVE_BELOW { now_s + time_s } else { time_s };
         require(is_name(&name), "a name is 1 to 255 letters, digits and `-:./_`")?;
         require(label::is_valid(unit), "a unit is up to 255 bytes of printable text")?;
-        require((0.0..=crate::signal::MAX_TIME_S).contains(&time_s), "a time is out of range")?;
+        require((0.0..=MAX_TIME_S).contains(&time_s), "its time, in seconds, is out of range")?;
         require(!matches!(value, Value::Number(it) if it.is_infinite()), "a value is infinite")?;
         records.push(Record { name, base_len: base_name.len(), unit: unit.into(), time_s, value });
     }
-    require(!records.is_empty(), "it holds no record")?;
+    if records.is_empty() {
+        return Err(Error("it holds no record with a name, `n`, or a value, `v`".into()));
+    }
     Ok(records)
 }
 
 fn json(bytes: &[u8]) -> Option<&[u8]> {
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
     text.starts_with(b"[").then_some(text)
-}
-
-fn require(holds: bool, rule: &'static str) -> Result<(), Error> {
-    if holds { Ok(()) } else { Err(Error(rule)) }
 }
 
 fn is_name(name: &str) -> bool {
@@ -128,7 +140,9 @@ struct Fields {
     value: Option<Option<f64>>,
     time: Option<f64>,
     other: bool,
-    must_understand: bool,
+    unknown: bool,
+    /// A rule that it breaks.
+    fault: Option<String>,
 }
 
 /// JSON has names for fields, and CBOR numbers.
@@ -139,21 +153,49 @@ enum Label {
     Text(String),
 }
 
-/// CBOR keeps integers and floats apart, and either may stand for a number.
+/// A field's value. CBOR keeps integers and floats apart, and either may stand for a number.
 #[derive(serde::Deserialize)]
 #[serde(untagged)]
-enum Number {
-    Any(f64),
+enum Item {
+    Number(f64),
+    Text(String),
+    Other(IgnoredAny),
 }
 
 impl Label {
-    fn text(&self) -> &str {
+    /// The RFC's spelling. Were `V` or `T` skipped as unknown, a reading would be lost or misdated.
+    fn known(&self) -> Option<&'static str> {
         const FROM_MINUS_SIX: [&str; 15] =
             ["bs", "bv", "bu", "bt", "bn", "bver", "n", "u", "v", "vs", "vb", "s", "t", "ut", "vd"];
         match self {
-            Self::Number(number @ -6..=8) => FROM_MINUS_SIX[(number + 6) as usize],
-            Self::Number(_) => "",
-            Self::Text(text) => text,
+            Self::Number(number @ -6..=8) => Some(FROM_MINUS_SIX[(number + 6) as usize]),
+            Self::Number(_) => None,
+            Self::Text(text) => FROM_MINUS_SIX.into_iter().find(|it| it.eq_ignore_ascii_case(text)),
+        }
+    }
+}
+
+impl Fields {
+    fn set(&mut self, label: &str, item: Option<Item>) {
+        let mut wrong = |kind| self.fault = Some(format!("`{label}` must be {kind}"));
+        let (mut number, mut text) = (None, None);
+        match (matches!(label, "bn" | "bu" | "n" | "u"), item) {
+            (true, Some(Item::Text(it))) => text = Some(it),
+            (true, _) => wrong("text"),
+            (false, Some(Item::Number(it))) => number = Some(it),
+            (false, Some(_)) => wrong("a number, without quotes"),
+            (false, None) => {}
+        }
+        match label {
+            "bver" => self.version = number,
+            "bn" => self.base_name = text,
+            "bt" => self.base_time = number,
+            "bu" => self.base_unit = text,
+            "bv" => self.base_value = number,
+            "n" => self.name = text,
+            "u" => self.unit = text,
+            "t" => self.time = number,
+            _ => self.value = Some(number),
         }
     }
 }
@@ -172,24 +214,23 @@ impl<'de> Visitor<'de> for Fields {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let number = |map: &mut A| {
-            map.next_value::<Option<Number>>().map(|it| it.map(|Number::Any(number)| number))
-        };
+        let mut seen = Vec::new();
         while let Some(label) = map.next_key::<Label>()? {
-            match label.text() {
-                "bver" => self.version = number(&mut map)?,
-                "bn" => self.base_name = Some(map.next_value()?),
-                "bt" => self.base_time = number(&mut map)?,
-                "bu" => self.base_unit = Some(map.next_value()?),
-                "bv" => self.base_value = number(&mut map)?,
-                "n" => self.name = Some(map.next_value()?),
-                "u" => self.unit = Some(map.next_value()?),
-                "v" if self.value.is_some() => return Err(de::Error::duplicate_field("v")),
-                "v" => self.value = Some(number(&mut map)?),
-                "t" => self.time = number(&mut map)?,
-                label => {
-                    self.other |= matches!(label, "vs" | "vb" | "vd" | "s");
-                    self.must_understand |= label.ends_with('_');
+            match label.known() {
+                Some(label @ ("bver" | "bn" | "bt" | "bu" | "bv" | "n" | "u" | "t" | "v")) => {
+                    self.set(label, map.next_value()?);
+                    if seen.contains(&label) {
+                        self.fault = Some(format!("it has `{label}` twice"));
+                    } else {
+                        seen.push(label);
+                    }
+                }
+                known => {
+                    self.other |= matches!(known, Some("vs" | "vb" | "vd" | "s"));
+                    self.unknown |= known.is_none();
+                    if matches!(label, Label::Text(text) if text.ends_with('_')) {
+                        self.fault = Some("it has an unknown field whose label ends in `_`".into());
+                    }
                     map.next_value::<IgnoredAny>()?;
                 }
             }

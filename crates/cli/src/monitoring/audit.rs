@@ -108,8 +108,11 @@ impl Audit {
 }
 
 fn read(path: &Path) -> Result<Checkpoint> {
-    let read =
-        || anyhow::Ok(serde_json::from_str(&sealmq_signals::rows::decode(&fs::read(path)?))?);
+    // The parser's own message would quote a key's file that was given by mistake.
+    let read = || {
+        let text = sealmq_signals::rows::decode(&fs::read(path)?);
+        serde_json::from_str(&text).ok().context("it holds no checkpoint")
+    };
     read().map_err(|error| {
         anyhow!(
             "cannot use {}: {error}\nhint: give a file that `sealmq audit checkpoint` wrote",

@@ -33,7 +33,7 @@ pub struct BrokerFlags {
     /// The password; others on this machine can see it, so prefer --password-file
     #[arg(short = 'P', long, value_name = "PASSWORD", allow_hyphen_values = true, help_heading = STOCK)]
     pw: Option<String>,
-    /// A file with the password on its first line
+    /// A file with only the password
     #[arg(long, value_name = "FILE", conflicts_with = "pw", help_heading = STOCK)]
     password_file: Option<PathBuf>,
     /// Send the password over plain TCP to another machine
@@ -74,7 +74,7 @@ pub struct CloudFlags {
     /// This node's user name there
     #[arg(long, value_name = "NAME", help_heading = CLOUD)]
     cloud_username: Option<String>,
-    /// A file with the password on its first line
+    /// A file with only the password
     #[arg(long, value_name = "FILE", help_heading = CLOUD)]
     cloud_password_file: Option<PathBuf>,
     /// Send that password over plain TCP to another machine

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 use std::time::Duration;
-use std::{fmt, fs};
+use std::fmt::{self, Write};
+use std::fs;
 
 use anyhow::{Context, Result};
+use sealmq_signals::push_text_cell;
 use serde::Serialize;
 
 use crate::measure::percentile;
@@ -80,34 +82,15 @@ impl Report {
     }
 
     fn csv(&self) -> Result<Vec<u8>> {
-        let mut csv = csv::Writer::from_writer(Vec::new());
-        csv.write_record([
-            "experiment",
-            "metric",
-            "series",
-            "x",
-            "median",
-            "least",
-            "most",
-            "repeats",
-            "paper",
-        ])?;
+        let mut csv = String::from("experiment,metric,series,x,median,least,most,repeats,paper\n");
         for Experiment { name, figures, .. } in &self.experiments {
             for Figure { metric, series, x, median, least, most, paper, samples } in figures {
-                csv.serialize((
-                    name,
-                    metric,
-                    series,
-                    x,
-                    median,
-                    least,
-                    most,
-                    samples.len(),
-                    paper,
-                ))?;
+                [*name, *metric, &**series].iter().for_each(|text| push_text_cell(&mut csv, text));
+                let paper = paper.map(|it| it.to_string()).unwrap_or_default();
+                writeln!(csv, "{x},{median},{least},{most},{},{paper}", samples.len())?;
             }
         }
-        Ok(csv.into_inner()?)
+        Ok(csv.into())
     }
 }
 

@@ -75,6 +75,18 @@ impl Limit {
             let hint = "make critical low, low, high and critical high rise in that order";
             return Err(Fault::bad(format!("the limits of {name} are out of order"), hint));
         }
+        // A limit that no patient can pass, such as 102 for °F or 385 for 38,5, would never alarm.
+        let (most, unit) = match vital {
+            Vital::Temp => (50.0, "°C"),
+            Vital::Spo2 => (100.0, "%"),
+            Vital::Resp => (200.0, "a minute"),
+            Vital::Hr | Vital::Pulse => (400.0, "a minute"),
+            _ => (400.0, "mmHg"),
+        };
+        if bounds.into_iter().flatten().any(|bound| !(0.0..=most).contains(&bound)) {
+            let hint = format!("give 0 to {most} {unit}, or leave it empty to switch it off");
+            return Err(Fault::bad(format!("a limit of {name} is out of range"), hint));
+        }
         if !(0.0..=600.0).contains(&self.delay_s) {
             return Err(Fault::bad(
                 format!("the delay of {name} is out of range"),

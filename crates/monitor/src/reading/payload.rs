@@ -30,8 +30,10 @@ pub fn parse(topic: &str, payload: &[u8], time: f64) -> Content {
         let raw = (!number.is_nan()).then_some(number);
         let numeric = Numeric::new(last_level, "", time, raw, Vital::named(last_level));
         Content::Signals { numerics: vec![numeric], waves: Vec::new() }
+    } else if text(payload).is_some_and(|text| text.replacen(',', ".", 1).parse::<f64>().is_ok_and(f64::is_finite)) {
+        unparsed("the comma could mark decimals or part two numbers; send one, with a decimal point")
     } else {
-        unparsed("the payload is not a frame, SenML, a number, a PNG or a JPEG")
+        unparsed("the payload is not a frame, a PNG, a JPEG, or SenML or a number in UTF-8")
     }
 }
 
@@ -113,8 +115,13 @@ fn pack(records: &[Record], last_level: &str, time: f64) -> Content {
 }
 
 fn number(payload: &[u8]) -> Option<f64> {
+    text(payload)?.parse().ok().filter(|number: &f64| !number.is_infinite())
+}
+
+/// A payload that is short enough to be a number.
+fn text(payload: &[u8]) -> Option<&str> {
     let text = str::from_utf8(payload).ok().filter(|text| text.len() < 64)?;
-    text.trim().parse().ok().filter(|number: &f64| !number.is_infinite())
+    Some(text.trim_start_matches('\u{feff}').trim())
 }
 
 fn unparsed(problem: impl ToString) -> Content {

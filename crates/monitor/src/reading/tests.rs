@@ -64,12 +64,15 @@ fn names_and_units_are_understood() {
         (r#"[{"bn": "bed4", "n": "HeartRate", "u": "Hz", "v": 1.2}]"#, Some(Vital::Hr), Some(72.0)),
         (r#"[{"n": "bed4/abp/sys", "u": "kPa", "v": 16}]"#, Some(Vital::Sys), Some(120.01)),
         (r#"[{"n": "temp", "u": "[degF]", "v": 98.6}]"#, Some(Vital::Temp), Some(37.0)),
+        (r#"[{"n": "temp", "u": "℉", "v": 98.6}]"#, Some(Vital::Temp), Some(37.0)),
+        (r#"[{"n": "temp", "u": "°Ｆ", "v": 98.6}]"#, Some(Vital::Temp), Some(37.0)),
+        ("\u{feff}97", Some(Vital::Spo2), Some(97.0)),
         (r#"[{"n": "battery", "u": "%EL", "v": 20}]"#, None, None),
     ] {
         let numerics = signals(Interpreter::default().read(&arrival(payload.as_bytes(), START))).0;
         assert_eq!((numerics[0].vital, numerics[0].value), (vital, value), "{payload}");
     }
-    for payload in ["", "inf", "{}", "[]", r#"[{"n": "hr", "v": 70, "t": 3600}]"#] {
+    for payload in ["", "inf", "120,80", "{}", "[]", r#"[{"n": "hr", "v": 70, "t": 3600}]"#] {
         assert!(
             matches!(parse("a/b/hr", payload.as_bytes(), START as f64), Content::Unparsed(_)),
             "{payload}"

@@ -135,6 +135,12 @@ impl WaveKind {
 
 /// Only the letters and digits, in capitals.
 pub fn plain(name: &str) -> String {
-    let digits = name.chars().map(|c| if c == '₂' { '2' } else { c });
-    digits.filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_uppercase()).collect()
+    let ascii = name.chars().map(|c| match c {
+        '₂' => '2',
+        '℉' => 'F',
+        // The full-width forms, which East Asian keyboards type.
+        '！'..='～' => char::from((u32::from(c) - 0xfee0) as u8),
+        _ => c,
+    });
+    ascii.filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_uppercase()).collect()
 }

@@ -15,6 +15,7 @@ use crate::time::{self, END, Millis};
 const LISTED: usize = 2000;
 
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Details {
     pub name: String,
     pub mrn: Option<String>,

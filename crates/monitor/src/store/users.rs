@@ -40,6 +40,7 @@ pub struct User {
 
 /// A change to a [`User`]. What is not given stays.
 #[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Change {
     /// Its new role.
     pub role: Option<Role>,

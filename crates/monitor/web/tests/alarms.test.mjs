@@ -43,13 +43,13 @@ test("an alarm is raised, rises, latches, is reset and is acknowledged", async (
   await press(page, "Alarm limits");
   await answer(page, { "HR: high": "30" }, "Save limits");
   await page.getByRole("dialog").locator(".problem").waitFor();
-  await answer(page, { "HR: high": "100", "HR: delay": "0" }, "Save limits");
+  await answer(page, { "HR: high": "100,5", "HR: delay": "0" }, "Save limits");
   await page.getByRole("dialog").waitFor({ state: "detached" });
   await visit(page, "Beds");
   await see(alarmBar(page), "No alarms");
 
   device.set({ hr: 110 });
-  await see(bed, "HR 110 above 100");
+  await see(bed, "HR 110 above 100.5");
   await alarm.getByRole("img", { name: "Medium priority" }).waitFor();
   await hear(page, 3);
   assert(Math.abs((await flashHertz(alarm)) - 0.6) < 0.01);

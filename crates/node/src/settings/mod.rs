@@ -244,6 +244,15 @@ mod tests {
     }
 
     #[test]
+    fn times_and_sizes_mean_what_they_say_or_are_refused() {
+        let text = "[log]\nmax_age = '1,5 Days'\nmax_size = '2,5 GB'";
+        let Retention { max_age, max_bytes } = Settings::parse(text).unwrap().retention;
+        assert_eq!((max_age.as_secs(), max_bytes), (36 * 3600, 2_500_000_000));
+        assert!(error("[keys]\nlease = '90M'").contains("minutes or months"));
+        assert!(error("[log]\nmax_size = '1.500 MB'").contains("decimals or thousands"));
+    }
+
+    #[test]
     fn mistakes_are_named_with_their_cure() {
         assert!(error("[node]\ntls_prot = 1").contains("did you mean `tls_port` under [node]"));
         assert!(error("max_age = \"1d\"").contains("did you mean `max_age` under [log]"));

@@ -29,7 +29,8 @@ impl Values {
         let given = flatten(text.parse().map_err(|error: toml::de::Error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             anyhow!(
-                "line {}: {}\nhint: text values need quotes, as in host = \"ward1\"",
+                "line {}: {}\nhint: put text in straight quotes, as in host = \"ward1\"; write \
+                 numbers without separators, true and false in lower case, and # before a remark",
                 before.matches('\n').count() + 1,
                 error.message()
             )
@@ -97,8 +98,11 @@ impl Values {
     }
 
     pub fn time(&self, key: &str) -> Result<Duration> {
-        // `M` would be months and `m` minutes, so capitals are not folded here.
-        let time = humantime::parse_duration(&self.get::<String>(key)?)
+        let text = self.quantity(key)?;
+        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+            return Err(self.invalid(key, "`M` could be minutes or months; write `min` or `months`"));
+        }
+        let time = humantime::parse_duration(&text.to_lowercase())
             .map_err(|error| self.invalid(key, error))?;
         let sensible = (Duration::from_secs(1)..=LONGEST).contains(&time);
         sensible
@@ -108,7 +112,7 @@ impl Values {
 
     pub fn size(&self, key: &str) -> Result<u64> {
         let size: bytesize::ByteSize =
-            self.get::<String>(key)?.parse().map_err(|error| self.invalid(key, error))?;
+            self.quantity(key)?.parse().map_err(|error| self.invalid(key, error))?;
         (size.0 >= 1_000_000)
             .then_some(size.0)
             .ok_or_else(|| self.invalid(key, "it must be at least 1 MB"))
@@ -127,6 +131,17 @@ impl Values {
 
     pub fn invalid(&self, key: &str, why: impl std::fmt::Display) -> anyhow::Error {
         anyhow!("{key}: {why}\nhint: the default is {}", self.defaults[key])
+    }
+
+    /// A number and its unit, with any decimal comma made a point.
+    fn quantity(&self, key: &str) -> Result<String> {
+        let text = self.get::<String>(key)?.replace(',', ".");
+        let digits = |part: &str| part.bytes().take_while(u8::is_ascii_digit).count();
+        if text.split('.').skip(1).any(|part| digits(part) == 3) {
+            let why = "the comma or point could mark decimals or thousands; write a whole number";
+            return Err(self.invalid(key, why));
+        }
+        Ok(text)
     }
 }
 

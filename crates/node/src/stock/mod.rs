@@ -50,7 +50,7 @@ pub struct StockSettings {
     pub username: Option<String>,
     /// The password.
     pub password: Option<Passphrase>,
-    /// A file with the password on its first line.
+    /// A file with only the password.
     pub password_file: Option<PathBuf>,
     /// Whether the password may cross plain TCP to another machine.
     pub allow_plain_password: bool,

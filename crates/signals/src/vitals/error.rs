@@ -6,7 +6,7 @@
 pub enum CsvError {
     /// No row names a time column and a signal.
     #[error(
-        "found no header row with a time column\nhint: start with a row such as `Time [s],HR,SpO2`, separated by commas, semicolons or tabs"
+        "found no header row with a time column\nhint: start with a row such as `Time [s],HR,SpO2`, separated by commas, semicolons or tabs; save a workbook as CSV"
     )]
     NoHeader,
     /// Nothing follows the header.

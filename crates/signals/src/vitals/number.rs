@@ -16,8 +16,8 @@ impl Notation {
             point |= cell.contains('.');
             comma |= cell.contains(',');
         }
-        // Semicolons suggest a locale in which a point groups thousands.
-        Self { point: point || !comma && delimiter != b';', comma }
+        // Only commas between the columns rule out a locale in which a point groups thousands.
+        Self { point: point || !comma && delimiter == b',', comma }
     }
 
     /// Returns `None` for a missing value.

@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 use std::str::FromStr;
 
 use super::Format;
-use crate::label;
+use crate::{label, rows};
 
 /// A WFDB header with its defaults filled in.
 ///
@@ -71,9 +71,9 @@ pub struct HeaderError {
 impl Header {
     /// Parses the bytes of a header file. Any input is safe.
     pub fn parse(bytes: &[u8]) -> Result<Self, HeaderError> {
-        let text = String::from_utf8_lossy(bytes);
+        let text = rows::decode(bytes);
         let mut lines = (1..)
-            .zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
+            .zip(text.lines().map(str::trim))
             .filter(|(_, text)| !text.is_empty() && !text.starts_with('#'));
         let at = |line| move |expected| HeaderError { line, expected };
 

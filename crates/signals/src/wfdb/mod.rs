@@ -19,7 +19,10 @@ pub use format::Format;
 pub use header::{Header, HeaderError, SegmentSpec, SignalSpec};
 pub(crate) use record::Record;
 
-use crate::RecordingError;
+use crate::{RecordingError, rows};
+
+/// That is room for half a million segments.
+const MAX_HEADER_MB: u64 = 10;
 
 /// Finds the header of a signal file. MIMIC's numerics have a header under another name.
 pub(crate) fn find_header(signal_file: &Path) -> Option<PathBuf> {
@@ -39,6 +42,6 @@ pub(crate) fn find_header(signal_file: &Path) -> Option<PathBuf> {
 }
 
 fn read_header(path: &Path) -> Result<Header, RecordingError> {
-    let bytes = fs::read(path).map_err(RecordingError::io(path))?;
+    let bytes = rows::read(path, MAX_HEADER_MB).map_err(RecordingError::io(path))?;
     Header::parse(&bytes).map_err(|cause| RecordingError::Header { path: path.into(), cause })
 }

@@ -11,6 +11,7 @@ fn text_cells_cannot_become_formulas_or_new_cells() {
         ("+1", "'+1"),
         ("-aVR", "'-aVR"),
         (" @SUM(A1)", " '@SUM(A1)"),
+        ("\u{feff}=1", "\u{feff}'=1"),
         ("a;=1", "\"a;'=1\""),
         ("a, \"b\"", "\"a, \"\"b\"\"\""),
     ] {

@@ -51,13 +51,25 @@ fn bases_relative_times_and_missing_values_are_resolved() {
 }
 
 #[test]
+fn labels_in_capitals_mean_the_same() {
+    let records = senml::parse(br#"[{"N":"temp","U":"degF","V":98.6,"T":-60}]"#, NOW).unwrap();
+    let [temp] = &records[..] else { panic!() };
+    assert_eq!((&*temp.name, &*temp.unit, temp.time_s), ("temp", "degF", NOW - 60.0));
+    assert!(temp.value == Value::Number(98.6));
+}
+
+#[test]
 fn bad_packs_are_refused_by_rule() {
     for (pack, rule) in [
-        (&br#"[{"n":"a","v":"72"}]"#[..], "right types"),
-        (br#"[{"n":"a","v":1,"v":2}]"#, "right types"),
-        (&[cbor(), vec![0]].concat(), "right types"),
-        (&[0x81; 100_000], "right types"),
-        (b"\x9b\xff\xff\xff\xff\xff\xff\xff\xff", "right types"),
+        (&br#"[{"n":"a","v":"987"}]"#[..], "record 1: `v` must be a number"),
+        (br#"[{"n":"a","v":1},{"n":987,"v":1}]"#, "record 2: `n` must be text"),
+        (br#"[{"n":"a","v":1,"V":987}]"#, "`v` twice"),
+        (br#"[{"n":"a","value":987}]"#, "no value, whose label is `v`"),
+        (br#"[{"n":"a","v":36,987}]"#, "line 1 column 18; JSON has decimal points"),
+        (b"[987]", "array of records"),
+        (&[cbor(), vec![0]].concat(), "array of records"),
+        (&[0x81; 100_000], "array of records"),
+        (b"\x9b\xff\xff\xff\xff\xff\xff\xff\xff", "array of records"),
         (br#"[{"n":"a","v":1,"new_":1}]"#, "ends in `_`"),
         (br#"[{"n":"a","v":1,"bver":11}]"#, "version"),
         (br#"[{"n":"<b>","v":1}]"#, "a name is"),
@@ -67,7 +79,7 @@ fn bad_packs_are_refused_by_rule() {
         (&vec![b'['; senml::MAX_BYTES + 1], "256 KB"),
     ] {
         let error = senml::parse(pack, NOW).err().unwrap().to_string();
-        assert!(error.contains(rule), "{error} is not about {rule}");
+        assert!(error.contains(rule) && !error.contains("987"), "{error} is not about {rule}");
     }
 }
 

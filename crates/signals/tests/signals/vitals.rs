@@ -97,6 +97,7 @@ fn faults_name_the_place_and_never_the_value() {
         ("Time,HR\n0,987\n1,inf\n", 3, 2, NotANumber),
         ("Time;Urine\n0;1,987\n", 2, 2, AmbiguousNumber),
         ("Time;Urine;Temp\n0;1.987;36,6\n", 2, 2, AmbiguousNumber),
+        ("Time\tUrine\n0\t1.987\n", 2, 2, AmbiguousNumber),
         ("Time,Temp\n0,36,987\n", 2, 3, ExtraCell),
         ("Time,HR,SpO2\n0,72,97\n1,987", 3, 3, ShortRow),
         ("Time,HR,Note\n0,72,\"oops\n1,987,\n", 2, 3, OpenQuote),
@@ -129,6 +130,17 @@ fn faults_name_the_place_and_never_the_value() {
 fn other_cells_settle_a_mark_before_three_digits() {
     let frames = read("Time;A;B\n0;1,234;0,5\n");
     assert_eq!(crate::series(&frames, "A"), [(0.0, Some(1.234))]);
+}
+
+#[test]
+fn a_file_over_the_limit_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, limit) in [("long.csv", 100), ("long.hea", 10)] {
+        let path = folder.path().join(name);
+        std::fs::File::create(&path).unwrap().set_len(limit * 1_000_000 + 1).unwrap();
+        let error = Recording::open(path).unwrap_err().to_string();
+        assert!(error.contains(&format!("limit of {limit} MB\nhint: split")), "{error}");
+    }
 }
 
 fn read(text: impl AsRef<[u8]>) -> Vec<Frame> {

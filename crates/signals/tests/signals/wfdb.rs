@@ -79,6 +79,17 @@ fn header_defaults_and_oddities() {
 }
 
 #[test]
+fn a_header_means_the_same_however_an_editor_saves_it() {
+    let text = "a 1 250\na.dat 16 10/µV EEG\n";
+    let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let windows_1252 = text.chars().map(|c| c as u8).collect();
+    for bytes in [text.replace('\n', "\r").into_bytes(), utf16, windows_1252] {
+        let signal = Header::parse(&bytes).unwrap().signals.remove(0);
+        assert_eq!((signal.gain, &*signal.unit, &*signal.name), (10.0, "µV", "EEG"));
+    }
+}
+
+#[test]
 fn header_faults_name_their_line() {
     for (text, line) in [
         ("", 1),

@@ -11,6 +11,7 @@ use crate::store::patients::Patient;
 use crate::time::{self, Millis};
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Assignment {
     device: Option<String>,
     from: Option<Millis>,

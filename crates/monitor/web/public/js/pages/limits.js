@@ -15,6 +15,13 @@ const BOUNDS = [
 ];
 const RULE =
   "A value past Low or High for the delay raises an alarm of the chosen priority, and one past a critical limit a high one. An empty limit is off.";
+// In an English browser, a field of the type "number" drops the comma and makes 385 of 38,5.
+const DECIMAL = {
+  inputmode: "decimal",
+  pattern: String.raw`\s*\d{1,4}([.,]\d{1,2})?\s*`,
+  title: "A number, such as 120, 38.5 or 38,5",
+};
+const decimal = (/** @type {HTMLInputElement} */ { value }) => (value === "" ? null : Number(value.replace(",", ".")));
 
 /** @param {Context} context */
 export function limitsPage({ session, query, signal }) {
@@ -111,17 +118,14 @@ function row(session, limits, group, key) {
   });
   const bounds = BOUNDS.map(([bound, name]) =>
     h("input", {
-      type: "number",
-      step: "any",
+      ...DECIMAL,
       placeholder: "off",
       value: limit?.[bound],
       ...named(name.toLowerCase()),
     }),
   );
   const delay = h("input", {
-    type: "number",
-    min: 0,
-    max: 600,
+    ...DECIMAL,
     required: true,
     value: limit?.delay_s ?? 5,
     ...named("delay"),
@@ -145,8 +149,8 @@ function row(session, limits, group, key) {
     limit?.latching ?? "high",
   );
   const read = () => ({
-    ...Object.fromEntries(BOUNDS.map(([bound], i) => [bound, bounds[i].value === "" ? null : bounds[i].valueAsNumber])),
-    delay_s: delay.valueAsNumber,
+    ...Object.fromEntries(BOUNDS.map(([bound], i) => [bound, decimal(bounds[i])])),
+    delay_s: decimal(delay),
     priority: priority.value,
     latching: latching.value,
   });
