@@ -7,6 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use sealmq_client::sans_io::Now;
+use sealmq_lab::monitor::{Client, Process};
 use sealmq_wire::bulletin::INTERVAL;
 
 use crate::support::*;
@@ -14,18 +15,31 @@ use crate::support::*;
 pub fn a_gateway_is_down_after_two_missed_intervals() {
     let Linked { station, device, rig, .. } = &Linked::start();
     let in_cloud = || status(&rig.cloud).vault.gateways.into_iter().find(|it| it.name == WARD);
+    let (cloud, folder) = (rig.cloud.site.folder(), rig.folder.path());
+    let monitor = Process::start(program(), &["--site".as_ref(), cloud.as_ref()], 0).unwrap();
+    run(folder, "user add it --role administrator --ward * --site cloud");
+    let bearer = format!("Bearer {}", run(folder, "user token it --site cloud").trim());
+    let api = Client::new(&cloud.join("monitor/cert.pem"), monitor.port).unwrap();
+    let api = api.with("authorization", bearer);
+    let lists = |path, text| api.get(path).unwrap().to_string().contains(text);
+    let has_alarm = || lists("/api/alarms", "Gateway ward1 is down");
     confirm(device, 0..1);
     station.numbers(1);
     until("the cloud has its status", || in_cloud().is_some_and(|it| it.health == Health::Online));
+    until("the monitor has its status", || lists("/api/gateways", WARD));
+    assert!(!has_alarm());
 
     rig.ward.freeze(true).unwrap();
     let last = station.gateway_is(Health::Down);
     assert!(Now::read().wall >= last.time + 2 * INTERVAL, "it was flagged early");
     until("the cloud flags it", || in_cloud().is_some_and(|it| it.health == Health::Down));
     assert!(run(rig.folder.path(), "status --site cloud").contains("down"));
+    until("the monitor raises an alarm", has_alarm);
+    assert!(lists("/api/alarms", r#""priority":"high""#));
 
     rig.ward.freeze(false).unwrap();
     assert!(station.gateway_is(Health::Online).time > last.time);
+    until("the alarm ends", || !has_alarm());
 }
 
 pub fn silence_is_reported_and_a_clean_close_is_not() {

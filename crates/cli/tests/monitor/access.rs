@@ -1,5 +1,8 @@
 //! Roles, wards, sessions and the guards around them.
 
+use std::io::Read;
+use std::net::TcpStream;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::*;
@@ -217,6 +220,58 @@ fn forged_requests_and_guesses_are_refused() {
     );
     let log = station.run("audit export --action session.start");
     assert!(log.matches(r#""success":false"#).count() == 6 && !log.contains(PASSWORD), "{log}");
+}
+
+#[test]
+fn bad_tokens_and_invitations_are_audited_and_cannot_flood_the_log() {
+    let mut station = Station::start("");
+    let (guest, guess) = (station.guest(), json!({"code": "a-guess", "password": PASSWORD}));
+    let stranger = guest.with("authorization", "Bearer a-guess");
+    assert_eq!([(); 30].map(|()| status(&stranger, "GET", "/api/beds", NULL)), [401; 30]);
+    assert_eq!(status(&guest, "POST", "/api/session/invitation", &guess), 401);
+    // A monitor that stops sums up its last minute.
+    rig::signal(station.monitor.id(), rig::Signal::TERM).unwrap();
+    station.monitor = monitor(&station.node, 0);
+    let log = station.run("audit export --action session.start");
+    let entries = json!(Vec::from_iter(log.lines().map(|line| parse(line)["entry"].take())));
+    for detail in ["token", "invitation"] {
+        let refusal = json!({"detail": detail, "success": false, "address": "127.0.0.1"});
+        assert!(!matching(&entries, refusal).is_empty(), "{log}");
+    }
+    let summed = log.contains("more refused credentials");
+    assert!(summed && log.lines().count() <= 5 && !log.contains("a-guess"), "{log}");
+}
+
+#[test]
+fn an_address_has_a_limited_number_of_connections() {
+    let station = Station::start("");
+    let connect = || TcpStream::connect(("127.0.0.1", station.monitor.port)).unwrap();
+    let held = [(); 256].map(|()| connect());
+    assert!(station.guest().get("/api/about").is_err());
+    drop(held);
+    wait_for(|| station.guest().get("/api/about").ok()).unwrap();
+}
+
+#[test]
+fn an_export_ends_with_its_session_or_user() {
+    let station = Station::start("");
+    let (bed, mut patient) =
+        (station.device("bed1", "ward1/bed1"), sealmq_signals::SimulatedPatient::new(1, 1));
+    // As CSV this is 18 MB, which is more than sockets hold.
+    for _ in 0..600 {
+        bed.publish(TOPIC, patient.next_frame().as_bytes()).unwrap();
+    }
+    station.wait_until_stored(600);
+    let users = ["ada", "bob"].map(|name| station.user(name, "clinician", "*"));
+    let path = "/api/export/csv?bed=ward1/bed1";
+    let exports = users.each_ref().map(|user| user.begin("GET", path, NULL).unwrap());
+    users[0].call("DELETE", "/api/session", NULL).unwrap();
+    station.run("user disable bob");
+    for (answer, mut body) in exports {
+        let mut got = Vec::new();
+        assert!(answer.status == 200 && body.read_to_end(&mut got).is_err());
+        assert!(got.len() < 12_000_000, "{}", got.len());
+    }
 }
 
 #[test]

@@ -6,6 +6,8 @@ use std::net::TcpListener;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hkdf::Hkdf;
+use sealmq_client::DeviceOptions;
+use sealmq_lab::proxy::{Fate, Proxy};
 
 use crate::*;
 
@@ -106,6 +108,33 @@ fn a_silent_device_and_a_security_event_raise_technical_alarms() {
     assert_eq!(matching(&events, json!({"kind": "bad_tag", "count": 1})).len(), 1, "{events}");
     wait_for(|| matching(&admin.get("/api/gateways").unwrap(), json!({"health": "online"})).pop())
         .unwrap();
+}
+
+#[test]
+fn a_gap_raises_an_alarm_until_it_is_repaired() {
+    let (init, plain) = with_port("plain_port");
+    let (station, link) = (Station::start_with("", init), Proxy::start(plain).unwrap());
+    let address = Address { plain_port: Some(link.port), ..Address::default() };
+    let options = DeviceOptions { address, patience: PATIENCE, ..Default::default() };
+    let folder = station.node.add(Role::Device, "bed1", "ward1/bed1/#").unwrap();
+    let bed = Device::open_with(folder, options).unwrap();
+    let mut screen = Screen::open(&station.user("nurse", "clinician", "*"));
+    bed.publish("ward1/bed1/hr", b"70").unwrap();
+    screen.bed(json!({"state": "live", "gap": false}));
+
+    link.rule(|crossing| match crossing.reading() {
+        Some(origin) if origin.sequence == 1 => Fate::Hold,
+        _ => Fate::Pass,
+    });
+    for rate in [b"71", b"72"] {
+        bed.publish("ward1/bed1/hr", rate).unwrap();
+    }
+    let gap = json!({"kind": "gap", "bed": "ward1/bed1", "priority": "low", "state": "active"});
+    let alarm = screen.alarm(gap);
+    link.release();
+    link.heal();
+    screen.alarm(json!({"id": alarm["id"], "state": "ended"}));
+    station.wait_until_stored(3);
 }
 
 #[test]

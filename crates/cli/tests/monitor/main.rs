@@ -40,8 +40,12 @@ struct Screen {
 
 impl Station {
     fn start(settings: &str) -> Self {
+        Self::start_with(settings, Init::default())
+    }
+
+    fn start_with(settings: &str, init: Init) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let node = Node::start(program(), &folder.path().join("site"), Init::default()).unwrap();
+        let node = Node::start(program(), &folder.path().join("site"), init).unwrap();
         std::fs::create_dir(folder.path().join("site/monitor")).unwrap();
         std::fs::write(folder.path().join("site/monitor/monitor.toml"), settings).unwrap();
         Self { monitor: monitor(&node, 0), node, folder }

@@ -66,7 +66,7 @@ impl Reader {
                     cause: reader.problem.unwrap_or("it has not answered".into()),
                 });
             }
-            reader.turn(deadline)?;
+            reader.turn(deadline, false)?;
         }
         (reader.opened, reader.problem) = (true, None);
         Ok(reader)
@@ -91,7 +91,7 @@ impl Reader {
             }
             let deadline =
                 *deadline.get_or_insert_with(|| Now::read().steady.saturating_add(timeout));
-            self.turn(deadline)?;
+            self.turn(deadline, false)?;
             late = Now::read().steady >= deadline;
         }
     }
@@ -105,7 +105,18 @@ impl Reader {
     /// The other half of [`recv_timeout`](Self::recv_timeout): commits if that is due, and waits
     /// once for the network, for up to `timeout`. It hands nothing over, so it can be abandoned.
     pub fn wait(&mut self, timeout: Duration) -> Result<(), Error> {
-        self.turn(Now::read().steady.saturating_add(timeout))
+        self.turn(Now::read().steady.saturating_add(timeout), false)
+    }
+
+    /// Like [`wait`](Self::wait), but goes on reading until `count` events may be ready, the broker
+    /// may be waiting for a commit, or `time` has passed. It is for a caller that stores batches;
+    /// keep `time` under a second.
+    pub fn gather(&mut self, count: usize, time: Duration) -> Result<(), Error> {
+        let deadline = Now::read().steady.saturating_add(time);
+        while !self.session.has_batch(count) && Now::read().steady < deadline {
+            self.turn(deadline, true)?;
+        }
+        Ok(())
     }
 
     /// Commits every event so far, now.
@@ -146,9 +157,9 @@ impl Reader {
         if std::process::id() == self.process { Ok(()) } else { Err(Error::Forked) }
     }
 
-    fn turn(&mut self, deadline: Duration) -> Result<(), Error> {
+    fn turn(&mut self, deadline: Duration, gathering: bool) -> Result<(), Error> {
         self.check_process()?;
-        self.exchange(deadline).or_else(|error| self.recover(error))?;
+        self.exchange(deadline, gathering).or_else(|error| self.recover(error))?;
         if !self.session.is_subscribed() {
             return Ok(());
         }
@@ -165,7 +176,7 @@ impl Reader {
     }
 
     /// Sends what is due, waits once, and takes in what has come.
-    fn exchange(&mut self, deadline: Duration) -> Result<(), Error> {
+    fn exchange(&mut self, deadline: Duration, gathering: bool) -> Result<(), Error> {
         let now = Now::read();
         let Some(main) = &mut self.main else {
             self.session.tend(now, &mut Vec::new())?;
@@ -181,7 +192,10 @@ impl Reader {
         self.session.tend(now, &mut main.out)?;
         main.send(&mut self.network.scratch, now)?;
         let ready = self.session.has_ready() && self.opened;
-        let due = [self.session.deadline(), self.itinerary.deadline(), ready.then_some(now.steady)];
+        // The session puts off most of its chores until what is ready has been taken.
+        let session =
+            if ready { (!gathering).then_some(now.steady) } else { self.session.deadline() };
+        let due = [session, self.itinerary.deadline()];
         let wakes_at = due.into_iter().flatten().fold(deadline.min(main.deadline()), Duration::min);
         self.network.wait(wakes_at, [Some(main), self.lane.as_mut()])?;
         let (now, scratch) = (Now::read(), &mut self.network.scratch);

@@ -136,6 +136,26 @@ fn topic(bed: &str) -> String {
     format!("ward1/{bed}/signals")
 }
 
+/// A message for [`Store::import`], from a made-up device with this number.
+pub(crate) fn arrival(
+    bed: &str,
+    (device, sequence): (u32, u32),
+    time: time::Millis,
+    payload: impl Into<Vec<u8>>,
+) -> Arrival {
+    Arrival {
+        origin: Origin { device: u32::MAX - device, stream: [0; 12], sequence },
+        topic: format!("{bed}/signals").into(),
+        device: format!("device{device}").into(),
+        gateway: "ward1".into(),
+        time,
+        trusted_time: true,
+        live: true,
+        attested: false,
+        payload: payload.into(),
+    }
+}
+
 /// Stores a day of one bed's vitals, a pack a second. Other beds send once a minute, which is enough
 /// to put each of its minutes on a page of its own, as in a full store.
 fn yesterday(store: &Store) -> Result<u64> {
@@ -146,20 +166,10 @@ fn yesterday(store: &Store) -> Result<u64> {
             let vitals =
                 [("hr", 70), ("spo2", 90), ("resp", 12), ("temp", 30), ("sys", 115), ("dia", 70)];
             let pack = json!(vitals.map(|(name, base)| json!({"n": name, "v": base + second % 9})));
-            batch.extend((0..if second % 60 == 0 { 40 } else { 1 }).map(|bed| Arrival {
-                origin: Origin {
-                    device: u32::MAX - bed,
-                    stream: [0; 12],
-                    sequence: if bed == 0 { second } else { second / 60 },
-                },
-                topic: topic(&format!("past{bed}")).into(),
-                device: format!("past{bed}").into(),
-                gateway: "ward1".into(),
-                time: start + i64::from(second) * SECOND,
-                trusted_time: true,
-                live: true,
-                attested: false,
-                payload: pack.to_string().into(),
+            batch.extend((0..if second % 60 == 0 { 40 } else { 1 }).map(|bed| {
+                let origin = (bed, if bed == 0 { second } else { second / 60 });
+                let time = start + i64::from(second) * SECOND;
+                arrival(&format!("ward1/past{bed}"), origin, time, pack.to_string())
             }));
         }
         count += store.import(&batch)? as u64;

@@ -1,7 +1,7 @@
 //! A plain, blocking client of the monitor's API.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::sync::Arc;
@@ -94,6 +94,20 @@ impl Client {
 
     /// Makes a request, with no body if `body` is null.
     pub fn send(&self, method: &str, path: &str, body: &Value) -> Result<Answer> {
+        let (mut answer, mut rest) = self.begin(method, path, body)?;
+        match rest.read_to_end(&mut answer.body) {
+            Err(error) if error.kind() != ErrorKind::ConnectionReset => Err(error.into()),
+            _ => Ok(answer),
+        }
+    }
+
+    /// Makes a request, and gives the head of the answer, and its body to read.
+    pub fn begin(
+        &self,
+        method: &str,
+        path: &str,
+        body: &Value,
+    ) -> Result<(Answer, impl Read + use<>)> {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let mut headers = BTreeMap::from([
             ("host", format!("127.0.0.1:{}", self.port)),
@@ -104,22 +118,19 @@ impl Client {
         let head: String =
             headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         // In HTTP/1.0 a body simply ends with its connection.
-        let (mut stream, mut bytes) = (self.connect()?, Vec::new());
-        stream.write_all(format!("{method} {path} HTTP/1.0\r\n{head}\r\n{body}").as_bytes())?;
-        match stream.read_to_end(&mut bytes) {
-            Err(error) if error.kind() != ErrorKind::ConnectionReset => return Err(error.into()),
-            _ => {}
-        }
+        let (mut stream, mut bytes) = (BufReader::new(self.connect()?), Vec::new());
+        stream
+            .get_mut()
+            .write_all(format!("{method} {path} HTTP/1.0\r\n{head}\r\n{body}").as_bytes())?;
+        while stream.read_until(b'\n', &mut bytes)? > "\r\n".len() {}
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut response = httparse::Response::new(&mut headers);
-        let httparse::Status::Complete(length) = response.parse(&bytes)? else {
-            return Err(anyhow!("the answer is cut short"));
-        };
+        ensure!(response.parse(&bytes)?.is_complete(), "the answer is cut short");
         let header = |it: &httparse::Header<'_>| {
             (it.name.to_lowercase(), String::from_utf8_lossy(it.value).into())
         };
         let headers = response.headers.iter().map(header).collect();
-        Ok(Answer { status: response.code.unwrap_or(0), headers, body: bytes[length..].into() })
+        Ok((Answer { status: response.code.unwrap_or(0), headers, body: Vec::new() }, stream))
     }
 
     /// Opens the live stream.

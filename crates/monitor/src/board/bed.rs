@@ -7,7 +7,7 @@ use std::time::Duration;
 use sealmq_signals::MISSING;
 use sealmq_wire::envelope::StreamId;
 
-use super::channel::{Channel, State};
+use super::channel::{Channel, SPOT_AFTER, State};
 use crate::reading::{Arrival, Content, Numeric, Reading, Vital, Wave, WaveKind};
 use crate::store::patients::Person;
 use crate::time::{HOUR, Millis, SECOND};
@@ -21,16 +21,21 @@ const UNPARSED_SHOWN: Duration = Duration::from_secs(60);
 /// How much of each wave is kept for a screen that starts to watch, in time and at most in samples.
 const RECENT: (f64, usize) = (8e3, 16_000);
 const MAX_WAVES: usize = 32;
+/// The most devices and topics that are told apart for one vital.
+const MAX_SOURCES: usize = 8;
 pub const MAX_GAPS: usize = 64;
 
 #[derive(Default)]
 pub struct Bed {
-    pub vitals: BTreeMap<Vital, Value>,
+    /// One for each device and topic that sends a vital, the longest known first.
+    pub vitals: Vec<Value>,
     /// The one for a tile comes first.
     pub waves: Vec<Trace>,
     /// The device that was last heard here, and the time of the latest message.
     pub device: Option<Arc<str>>,
     pub heard: Millis,
+    /// The device whose share of the board it counts against.
+    pub founder: Option<Arc<str>>,
     pub patient: Option<Person>,
     pub gaps: BTreeSet<StreamId>,
     pub image: Option<Millis>,
@@ -42,9 +47,12 @@ pub struct Bed {
 }
 
 pub struct Value {
+    pub vital: Vital,
     pub channel: Channel,
     pub value: Option<f64>,
     pub derived: bool,
+    /// When this source took its first.
+    began: Millis,
     /// When the device sent it.
     pub sent: Millis,
     /// Since when it has been past an ordinary limit, and a critical one.
@@ -95,23 +103,31 @@ impl Bed {
         // A cuff is silent between measurements, however often its monitor reports.
         let cuff = vital.sensor() == Vital::NbpSys;
         let interval = numeric.interval.filter(|_| !cuff);
-        let held = self.vitals.entry(vital).or_insert_with(|| Value {
-            channel: Channel::new(arrival, interval, vital.is_occasional()),
-            value: None,
-            derived: numeric.derived,
-            sent: 0,
-            past_since: [None; 2],
+        // A heart rate that the monitor counts is no match for a device's own.
+        if !numeric.derived {
+            self.vitals.retain(|held| !(held.derived && held.vital == vital));
+        } else if self.sources(vital).any(|it| !it.derived && it.channel.state != State::Stale) {
+            return;
+        }
+        let sources = || self.vitals.iter().enumerate().filter(|(_, held)| held.vital == vital);
+        let own = sources().find(|(_, held)| held.channel.carries(&arrival.device, &arrival.topic));
+        let oldest = || sources().min_by_key(|(_, held)| held.channel.time);
+        let at = own.or_else(|| oldest().filter(|_| sources().count() >= MAX_SOURCES));
+        let at = at.map(|(at, _)| at).unwrap_or_else(|| {
+            self.vitals.push(Value {
+                vital,
+                channel: Channel::new(arrival, interval, vital.is_occasional()),
+                value: None,
+                derived: numeric.derived,
+                began: numeric.time,
+                sent: 0,
+                past_since: [None; 2],
+            });
+            self.vitals.len() - 1
         });
+        let held = &mut self.vitals[at];
         let Channel { state, time, .. } = held.channel;
-        let between =
-            cuff && numeric.raw.is_none() && state == State::Live && numeric.time < time + HOUR;
-        // Two devices that took turns would keep resetting each other's delay.
-        let second = state == State::Live
-            && held.channel.device != arrival.device
-            && !held.derived
-            && !held.channel.is_spot();
-        // A heart rate that the monitor counts is no match for the device's own.
-        if between || second || numeric.derived && !held.derived && state != State::Stale {
+        if cuff && numeric.raw.is_none() && state == State::Live && numeric.time < time + HOUR {
             return;
         }
         held.channel.hear(now, arrival, numeric.time, numeric.value.is_none());
@@ -156,7 +172,32 @@ impl Bed {
         let flags = [&mut self.backfill, &mut self.unparsed];
         let lapsed =
             flags.map(|flag| flag.take_if(|until| *until <= now).is_some()).contains(&true);
-        self.channels_mut().fold(lapsed, |changed, channel| channel.age(now) | changed)
+        let changed = self.channels_mut().fold(lapsed, |changed, it| it.age(now) | changed);
+        let replaced = |old: &Value| self.vitals.iter().any(|new| new.replaces(old, now));
+        let replaced = self.vitals.iter().position(replaced);
+        replaced.map(|at| self.vitals.remove(at)).is_some() || changed
+    }
+
+    pub fn sources(&self, vital: Vital) -> impl Iterator<Item = &Value> {
+        self.vitals.iter().filter(move |held| held.vital == vital)
+    }
+
+    /// Each vital's source that is furthest past its limits, or else the first that is current.
+    pub fn shown(&self) -> BTreeMap<Vital, &Value> {
+        let rank = |held: &Value| {
+            let Channel { state, time, .. } = held.channel;
+            let past = held.past_since.iter().flatten().count();
+            let latest = if held.channel.is_spot() { time } else { Millis::MAX };
+            (past, state == State::Live, state != State::Stale, latest)
+        };
+        let mut shown = BTreeMap::new();
+        for held in &self.vitals {
+            let best = shown.entry(held.vital).or_insert(held);
+            if rank(held) > rank(best) {
+                *best = held;
+            }
+        }
+        shown
     }
 
     pub fn state(&self) -> State {
@@ -176,7 +217,7 @@ impl Bed {
     /// Stops expecting what has stopped, if the rest still comes.
     pub fn forget_missed(&mut self) {
         if self.channels().any(|channel| channel.state != State::Stale && !channel.is_spot()) {
-            self.vitals.retain(|_, held| !held.channel.is_missed());
+            self.vitals.retain(|held| !held.channel.is_missed());
             self.waves.retain(|trace| !trace.channel.is_missed());
         }
     }
@@ -193,13 +234,27 @@ impl Bed {
     }
 
     pub fn channels(&self) -> impl Iterator<Item = &Channel> {
-        let vitals = self.vitals.values().map(|held| &held.channel);
+        let vitals = self.vitals.iter().map(|held| &held.channel);
         vitals.chain(self.waves.iter().map(|trace| &trace.channel))
     }
 
     pub fn channels_mut(&mut self) -> impl Iterator<Item = &mut Channel> {
-        let vitals = self.vitals.values_mut().map(|held| &mut held.channel);
+        let vitals = self.vitals.iter_mut().map(|held| &mut held.channel);
         vitals.chain(self.waves.iter_mut().map(|trace| &mut trace.channel))
+    }
+}
+
+impl Value {
+    /// Whether this has taken over from `old`: as a later measurement, or as the next device.
+    fn replaces(&self, old: &Self, now: Duration) -> bool {
+        let follows = || match old.channel.is_spot() {
+            true => old.channel.unheard_for(now) > SPOT_AFTER,
+            false => old.channel.state == State::Stale && self.began >= old.channel.time,
+        };
+        self.vital == old.vital
+            && self.channel.time > old.channel.time
+            && self.channel.state == State::Live
+            && follows()
     }
 }
 

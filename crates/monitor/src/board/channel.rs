@@ -8,6 +8,9 @@ use serde::Serialize;
 use crate::reading::Arrival;
 use crate::time::{HOUR, MINUTE, Millis, SECOND};
 
+/// A vital that may be occasional, and comes less often than this, is a spot measurement.
+pub const SPOT_AFTER: Millis = MINUTE + 10 * SECOND;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
@@ -69,12 +72,20 @@ impl Channel {
             Some(interval) => (interval * 5 / 2).clamp(5 * SECOND, 3 * MINUTE),
             None => 15 * SECOND,
         };
-        let overdue = now.saturating_sub(self.heard).as_millis() > patience as u128;
+        let overdue = self.unheard_for(now) > patience;
         let changes = self.state != State::Stale && (overdue || self.silenced);
         if changes {
             self.state = State::Stale;
         }
         changes
+    }
+
+    pub fn unheard_for(&self, now: Duration) -> Millis {
+        now.saturating_sub(self.heard).as_millis() as Millis
+    }
+
+    pub fn carries(&self, device: &str, topic: &str) -> bool {
+        *self.device == *device && *self.topic == *topic
     }
 
     /// Whether it is stale although more was to come.
@@ -84,7 +95,7 @@ impl Channel {
     }
 
     pub fn is_spot(&self) -> bool {
-        self.occasional && self.interval().is_none_or(|interval| interval > MINUTE + 10 * SECOND)
+        self.occasional && self.interval().is_none_or(|interval| interval > SPOT_AFTER)
     }
 
     /// The median, so that neither one outage nor one burst changes it.

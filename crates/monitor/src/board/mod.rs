@@ -32,6 +32,8 @@ use crate::store::patients::Wearers;
 use crate::time;
 
 const MAX_BEDS: usize = 10_000;
+/// So that one device with a wide filter cannot take every place.
+const MAX_BEDS_OF_DEVICE: usize = 1000;
 /// How long beds have to be heard after the monitor starts, or after its link comes back.
 const GRACE: Duration = Duration::from_secs(15);
 /// A shorter loss of the link raises nothing, and gives beds only this long.
@@ -55,6 +57,8 @@ pub struct Board {
     settled_at: Duration,
     /// The wards whose readings each gateway has carried.
     gateways: HashMap<Arc<str>, Wards>,
+    /// How many of the beds each device was the first to send for.
+    founded: HashMap<Arc<str>, usize>,
 }
 
 #[derive(Default)]
@@ -82,20 +86,16 @@ impl Board {
 
     pub fn take(&mut self, now: Now, arrival: &Arrival, reading: Reading) {
         let id = reading.bed.clone();
-        if self.beds.len() >= MAX_BEDS && !self.beds.contains_key(&id) {
-            let text = format!("More than {MAX_BEDS} beds are sending, and not all are watched");
-            return self.announce(
-                now,
-                Kind::Monitor,
-                "beds",
-                Priority::High,
-                text,
-                Wards::default(),
-            );
+        if !self.beds.contains_key(&id) && !self.has_room(now, &arrival.device) {
+            return;
         }
         self.gateways.entry(arrival.gateway.clone()).or_default().add(ward_of(&id));
         let expecting = self.is_expecting(now);
         let bed = self.beds.entry(id.clone()).or_default();
+        if bed.founder.is_none() {
+            bed.founder = Some(arrival.device.clone());
+            *self.founded.entry(arrival.device.clone()).or_default() += 1;
+        }
         let had_none = bed.channels().next().is_none();
         let (numerics, waves) = bed.sort(now.steady, arrival, reading);
         for wave in waves {
@@ -146,7 +146,7 @@ impl Board {
     pub fn set_silent(&mut self, now: Now, topic: &str, device: &str, silent: bool) {
         let id = bed_of(topic, device);
         let Some(bed) = self.beds.get_mut(&id) else { return };
-        let own = bed.channels_mut().filter(|it| *it.topic == *topic && *it.device == *device);
+        let own = bed.channels_mut().filter(|it| it.carries(device, topic));
         own.for_each(|channel| channel.silenced = silent);
         self.review(now, &id);
     }
@@ -241,7 +241,9 @@ impl Board {
                 "switch its devices off first",
             ));
         }
-        self.beds.remove(id);
+        if let Some(founder) = self.beds.remove(id).and_then(|bed| bed.founder) {
+            self.founded.entry(founder).and_modify(|count| *count -= 1);
+        }
         self.alarms.at(id).iter().for_each(|cause| drop(self.alarms.end(now, cause)));
         self.news.beds.insert(id.into());
         Ok(())
@@ -270,6 +272,22 @@ impl Board {
     /// The wards that a gateway carries. It is empty, for the whole site, if none is known.
     pub fn wards_of(&self, gateway: &str) -> Wards {
         self.gateways.get(gateway).cloned().unwrap_or_default()
+    }
+
+    /// Says whether a device may add a bed, and raises an alarm if not.
+    fn has_room(&mut self, now: Now, device: &str) -> bool {
+        let (subject, text) = if self.beds.len() >= MAX_BEDS {
+            let text = format!("More than {MAX_BEDS} beds are sending");
+            ("beds".into(), text)
+        } else if self.founded.get(device).is_some_and(|count| *count >= MAX_BEDS_OF_DEVICE) {
+            let text = format!("{device} sends for more than {MAX_BEDS_OF_DEVICE} beds");
+            (format!("beds of {device}"), text)
+        } else {
+            return true;
+        };
+        let text = text + ", and not all are watched";
+        self.announce(now, Kind::Monitor, &subject, Priority::High, text, Wards::default());
+        false
     }
 
     fn review(&mut self, now: Now, id: &str) {
@@ -302,7 +320,7 @@ fn seat(now: Now, id: &str, bed: &mut Bed, wearers: &Wearers, alarms: &mut Alarm
     }
     if bed.patient.as_ref().is_some_and(|old| Some(old.id) != patient.map(|new| new.id)) {
         let since = span.map_or(time::END, |span| span.from);
-        bed.vitals.retain(|_, held| !held.channel.is_spot() || held.channel.time >= since);
+        bed.vitals.retain(|held| !held.channel.is_spot() || held.channel.time >= since);
         alarms.end_answered(now, id);
     }
     bed.patient = patient.cloned();

@@ -1,5 +1,6 @@
 //! Which alarms a bed's state calls for.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sealmq_client::sans_io::Now;
@@ -24,11 +25,21 @@ pub fn apply(
     alarms: &mut Alarms,
 ) {
     let (mut gone, mut present) = (alarms.at(id), Vec::new());
-    let mut past = Vec::new();
-    for (&vital, held) in &mut bed.vitals {
-        let found = past_limit(now.steady, id, vital, held, limits);
-        present.extend(found.map(|(priority, text)| (Kind::Limit, Some(vital), priority, text)));
-        past.extend(held.past_since[0].map(|_| vital));
+    let (mut past, mut lost, mut worst) = (Vec::new(), Vec::new(), BTreeMap::new());
+    for held in &mut bed.vitals {
+        let is_lost = held.past_since[0].is_some() && held.channel.state != State::Live;
+        lost.extend(is_lost.then_some(held.vital));
+        if let Some((priority, text)) = past_limit(now.steady, id, held, limits) {
+            // Of two that are as bad, the newer may be news.
+            let found = (priority, held.past_since[0], text, held.sent);
+            if worst.get(&held.vital).is_none_or(|other| found > *other) {
+                worst.insert(held.vital, found);
+            }
+        }
+        past.extend(held.past_since[0].map(|_| held.vital));
+    }
+    for (vital, (priority, _, text, _)) in &worst {
+        present.push((Kind::Limit, Some(*vital), *priority, text.clone()));
     }
     present.extend(sensors_off(now.steady, bed));
     if expecting || gone.iter().any(|cause| cause.kind == Kind::Silent) {
@@ -43,7 +54,10 @@ pub fn apply(
     }
     for (kind, vital, priority, text) in present {
         gone.retain(|cause| (cause.kind, cause.vital) != (kind, vital));
-        let reading_time = vital.and_then(|vital| bed.vitals.get(&vital)).map(|held| held.sent);
+        let reading_time = vital.and_then(|vital| match kind {
+            Kind::Limit => worst.get(&vital).map(|(.., sent)| *sent),
+            _ => bed.sources(vital).map(|held| held.sent).max(),
+        });
         let wards = Wards::from_iter([ward_of(id)]);
         alarms.raise(
             now,
@@ -57,8 +71,8 @@ pub fn apply(
             Some(vital) if past.contains(&vital) => {}
             Some(vital) => {
                 // A reading that stops is not one that has recovered.
-                let recovered =
-                    bed.vitals.get(&vital).is_some_and(|it| it.channel.state == State::Live);
+                let recovered = !lost.contains(&vital)
+                    && bed.sources(vital).any(|it| it.channel.state == State::Live);
                 alarms.clear(now, &cause, |it| !recovered || limits.get(id, vital).latches(it));
             }
             None => alarms.clear(now, &cause, |priority| priority == Priority::High),
@@ -69,10 +83,10 @@ pub fn apply(
 fn past_limit(
     now: Duration,
     id: &str,
-    vital: Vital,
     held: &mut Value,
     limits: &Limits,
 ) -> Option<(Priority, String)> {
+    let vital = held.vital;
     let (limit, value) =
         (limits.get(id, vital), held.value.filter(|_| held.channel.state == State::Live));
     let passed = value.map_or([None; 2], |value| limit.passed(value));
@@ -90,12 +104,18 @@ fn past_limit(
 }
 
 fn sensors_off(now: Duration, bed: &Bed) -> Vec<(Kind, Option<Vital>, Priority, String)> {
-    let is_ecg = |it: &Trace| it.latest().kind == WaveKind::Ecg && it.channel.state == State::Live;
-    let ecg_on = bed.waves.iter().any(is_ecg);
-    let vitals = bed
-        .vitals
-        .iter()
-        .map(|(vital, it)| (Some(vital.sensor()), &it.channel, *vital == Vital::Hr && ecg_on));
+    let is_ecg = |it: &&Trace| it.latest().kind == WaveKind::Ecg && it.channel.state == State::Live;
+    let ecgs = || bed.waves.iter().filter(is_ecg);
+    let vitals = bed.vitals.iter().filter_map(|held| {
+        let is_hr = held.vital == Vital::Hr;
+        // An unused socket's alarm, once acknowledged, would hide that of the sensor in use.
+        let covered = bed
+            .sources(held.vital)
+            .any(|other| !std::ptr::eq(other, held) && other.channel.state == State::Live);
+        let no_beat =
+            is_hr && ecgs().any(|it| !covered || it.channel.device == held.channel.device);
+        (no_beat || !covered).then_some((Some(held.vital.sensor()), &held.channel, no_beat))
+    });
     let waves = bed.waves.iter().map(|it| (it.latest().kind.sensor(), &it.channel, false));
     let mut found: Vec<(Kind, Option<Vital>, Priority, String)> = Vec::new();
     for (sensor, channel, no_beat) in vitals.chain(waves) {

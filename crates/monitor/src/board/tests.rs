@@ -3,7 +3,7 @@ use sealmq_signals::SimulatedPatient;
 
 use super::alarm::State::{Acknowledged, Active, Latched};
 use super::*;
-use crate::reading::Interpreter;
+use crate::reading::{Interpreter, Vital};
 use crate::time::{DAY, Millis};
 
 const BED: &str = "ward1/bed1";
@@ -23,10 +23,14 @@ impl Ward {
     }
 
     fn send(&mut self, signal: &str, payload: impl AsRef<[u8]>, live: bool) {
+        self.send_as("monitor-1", &format!("{BED}/{signal}"), payload, live);
+    }
+
+    fn send_as(&mut self, device: &str, topic: &str, payload: impl AsRef<[u8]>, live: bool) {
         let arrival = Arrival {
             origin: Origin { device: 1, stream: [0; 12], sequence: 0 },
-            topic: format!("{BED}/{signal}").into(),
-            device: "monitor-1".into(),
+            topic: topic.into(),
+            device: device.into(),
             gateway: "east".into(),
             time: time::from_micros(self.now.wall),
             trusted_time: true,
@@ -43,6 +47,21 @@ impl Ward {
             self.send(signal, value, true);
             self.wait(1);
         }
+    }
+
+    /// Two devices send a value each second, unless it is empty.
+    fn hold_both(&mut self, signal: &str, values: [&str; 2], seconds: u32) {
+        for _ in 0..seconds {
+            for (device, value) in ["a", "b"].into_iter().zip(values).filter(|it| !it.1.is_empty())
+            {
+                self.send_as(device, &format!("{BED}/{signal}"), value, true);
+            }
+            self.wait(1);
+        }
+    }
+
+    fn shown(&self, vital: Vital) -> Option<f64> {
+        self.board.beds[BED].shown()[&vital].value
     }
 
     fn wait(&mut self, seconds: u32) {
@@ -263,4 +282,64 @@ fn a_link_that_keeps_dropping_briefly_raises_its_alarm() {
         ward.wait(3);
     }
     assert_eq!(ward.alarms(), [(Kind::Monitor, Priority::High, Active)]);
+}
+
+#[test]
+fn each_of_two_devices_that_send_one_vital_is_watched_and_the_worse_is_shown() {
+    for values in [["97", "88"], ["88", "97"]] {
+        let mut ward = Ward::new();
+        ward.hold_both("spo2", ["97", "97"], 3);
+        ward.hold_both("spo2", values, 5);
+        assert_eq!(ward.alarms(), [(Kind::Limit, Priority::Medium, Active)]);
+        assert_eq!(ward.shown(Vital::Spo2), Some(88.0));
+        ward.hold_both("spo2", ["96", "97"], 1);
+        assert_eq!((ward.alarms(), ward.shown(Vital::Spo2)), (vec![], Some(96.0)));
+    }
+    let mut ward = Ward::new();
+    ward.hold_both("hr", ["130", "80"], 5);
+    ward.acknowledge();
+    ward.hold_both("hr", ["130", "45"], 5);
+    assert_eq!(ward.alarms(), [(Kind::Limit, Priority::Medium, Active)]);
+}
+
+#[test]
+fn one_of_two_devices_that_stops_is_missed_and_one_that_was_replaced_is_not() {
+    let mut ward = Ward::new();
+    ward.hold_both("spo2", ["97", "88"], 6);
+    ward.hold_both("spo2", ["97", ""], 6);
+    let both = [(Kind::Limit, Priority::Medium, Latched), (Kind::Silent, Priority::Medium, Active)];
+    assert_eq!(ward.alarms(), both);
+
+    let mut ward = Ward::new();
+    ward.hold_both("spo2", ["97", ""], 3);
+    ward.hold_both("spo2", ["", "95"], 10);
+    assert_eq!((ward.alarms(), ward.shown(Vital::Spo2)), (vec![], Some(95.0)));
+    ward.hold_both("temp", ["39.5", ""], 1);
+    ward.hold_both("spo2", ["", "95"], 300);
+    assert_eq!(ward.alarms(), [(Kind::Limit, Priority::Medium, Active)]);
+    ward.hold_both("temp", ["", "37"], 1);
+    assert_eq!((ward.alarms(), ward.shown(Vital::Temp)), (vec![], Some(37.0)));
+}
+
+#[test]
+fn a_sensor_is_off_only_when_no_other_device_measures_its_vital() {
+    let mut ward = Ward::new();
+    ward.hold_both("spo2", ["0", "97"], 10);
+    assert_eq!((ward.alarms(), ward.shown(Vital::Spo2)), (vec![], Some(97.0)));
+    ward.hold_both("spo2", ["0", "0"], 1);
+    assert_eq!(ward.alarms(), [(Kind::SensorOff, Priority::Medium, Active)]);
+}
+
+#[test]
+fn one_device_cannot_take_every_place_on_the_board() {
+    let mut ward = Ward::new();
+    for bed in 0..=MAX_BEDS_OF_DEVICE {
+        ward.send_as("wide", &format!("ward1/{bed}/note"), "1", true);
+    }
+    assert_eq!(ward.board.beds.len(), MAX_BEDS_OF_DEVICE);
+    assert_eq!(ward.alarms(), [(Kind::Monitor, Priority::High, Latched)]);
+    ward.send("hr", "70", true);
+    ward.board.remove(ward.now, "ward1/0").unwrap();
+    ward.send_as("wide", "ward1/next/note", "1", true);
+    assert!(ward.board.beds.contains_key(BED) && ward.board.beds.contains_key("ward1/next"));
 }

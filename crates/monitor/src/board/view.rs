@@ -68,13 +68,13 @@ impl<'a> BedView<'a> {
         let ((ward, name), state) = (id.split_once('/').unwrap_or_default(), bed.state());
         let stopped = matches!(state, State::Stale | State::Backfill);
         let shown = |channel: &Channel| if stopped { State::Stale } else { channel.state };
-        let vitals = bed.vitals.iter().map(|(vital, held)| {
+        let vitals = bed.shown().into_iter().map(|(vital, held)| {
             let (state, time, spot) =
                 (shown(&held.channel), held.channel.time, held.channel.is_spot());
-            let Limit { low, high, critical_low, critical_high, .. } = limits.get(id, *vital);
+            let Limit { low, high, critical_low, critical_high, .. } = limits.get(id, vital);
             let (low, high) = (low.or(critical_low), high.or(critical_high));
             (
-                *vital,
+                vital,
                 VitalView {
                     value: held.value,
                     state,

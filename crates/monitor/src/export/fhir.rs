@@ -40,8 +40,8 @@ impl<'a> Bundle<'a> {
         }
         let id = self.uuid(name);
         resource["id"] = json!(id);
-        let entry = json!({"fullUrl": format!("urn:uuid:{id}"), "resource": resource});
-        Ok(out.write_all(entry.to_string().as_bytes())?)
+        let resource = serde_json::to_string(&resource)?;
+        Ok(write!(out, r#"{{"fullUrl":"urn:uuid:{id}","resource":{resource}}}"#)?)
     }
 
     /// FHIR allows no empty array.
@@ -68,13 +68,13 @@ pub fn observations(store: &Store, selection: &Selection, out: &mut dyn Write) -
         if named.insert(person.id) {
             bundle.add(out, &subject, patient(person))?;
         }
+        let reference = format!("urn:uuid:{}", bundle.uuid(&subject));
         let leads: Vec<_> = piece.waves.iter().filter(|wave| wave.kind == WaveKind::Ecg).collect();
         let ecgs = leads.chunk_by(|a, b| a.time == b.time).map(ecg);
         for (what, time, mut observation) in vital_signs(&piece.numerics).into_iter().chain(ecgs) {
             observation["resourceType"] = json!("Observation");
             observation["status"] = json!("final");
-            observation["subject"] =
-                json!({"reference": format!("urn:uuid:{}", bundle.uuid(&subject))});
+            observation["subject"] = json!({"reference": reference});
             observation["device"] = json!({"display": piece.source.device});
             observation["effectiveDateTime"] = json!(time::format(time));
             if !piece.head.trusted_time {

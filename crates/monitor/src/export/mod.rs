@@ -18,7 +18,7 @@ use crate::store::audit::{Deed, Filter};
 use crate::store::patients::{Person, Wearers};
 use crate::store::readings::{Piece, Source};
 use crate::store::verify::Line;
-use crate::time::Millis;
+use crate::time::{END, Millis};
 use crate::{Fault, Store};
 
 /// How an export is written.
@@ -204,6 +204,10 @@ impl Selection {
         store: &Store,
         mut each: impl FnMut(&Piece<'_>, Option<&Person>) -> Result<()>,
     ) -> Result<()> {
+        let mut changes: Vec<_> =
+            self.wearers.spans().flat_map(|span| [span.from, span.to.unwrap_or(END)]).collect();
+        changes.extend([Millis::MIN, Millis::MAX]);
+        changes.sort_unstable();
         store.scan(&self.sources, self.span, |mut piece| {
             let (mut numerics, mut waves) =
                 (std::mem::take(&mut piece.numerics), std::mem::take(&mut piece.waves));
@@ -215,7 +219,10 @@ impl Selection {
             while let Some(time) =
                 numerics.first().map(|it| it.time).or(waves.first().map(|it| it.time as Millis))
             {
-                let theirs = |other: Millis| id(other) == id(time);
+                // Between two changes of hands, no sample need be looked up.
+                let next = changes.partition_point(|it| *it <= time).min(changes.len() - 1);
+                let settled = changes[next - 1]..changes[next];
+                let theirs = |other: Millis| settled.contains(&other) || id(other) == id(time);
                 piece.numerics = numerics.extract_if(.., |numeric| theirs(numeric.time)).collect();
                 piece.waves =
                     waves.iter_mut().filter_map(|wave| take_while(wave, theirs)).collect();

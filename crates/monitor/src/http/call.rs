@@ -108,6 +108,10 @@ impl Call {
         } else if roles.is_empty() {
             return Ok(());
         } else if !self.identify()? {
+            // A cookie whose session has ended is no attempt to get in.
+            if self.header(AUTHORIZATION).is_some() {
+                self.log_refusal("token");
+            }
             return Err(Fault::of(
                 StatusCode::UNAUTHORIZED,
                 "you are not signed in",
@@ -149,6 +153,12 @@ impl Call {
             (None, None) => None,
         };
         Ok(actor.map(|actor| self.actor = actor).is_some())
+    }
+
+    /// Audits a credential of this kind that let nobody in.
+    pub fn log_refusal(&self, kind: &'static str) {
+        let entry = self.app.refusals.lock().note(kind, self.actor.address.clone());
+        entry.into_iter().for_each(|(actor, deed)| self.app.log(&actor, deed));
     }
 
     pub fn session(&self) -> Result<&Session> {

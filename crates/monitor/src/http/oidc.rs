@@ -80,7 +80,10 @@ pub async fn callback(State(app): State<Arc<App>>, request: Request) -> Response
     let call = Call::new(app, request.into_parts().0);
     let spent = AppendHeaders([(SET_COOKIE, call.set_cookie(COOKIE, "", ""))]);
     let finish = async {
-        let (oidc, claims) = claims(&call).await?;
+        let (oidc, claims) = claims(&call).await.inspect_err(|_| {
+            let call = call.clone();
+            tokio::task::spawn_blocking(move || call.log_refusal("OpenID Connect"));
+        })?;
         let rights = rights(oidc, &claims);
         let text = |name| claims[name].as_str().map(String::from);
         let subject =

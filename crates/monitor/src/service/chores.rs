@@ -4,6 +4,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use sealmq_client::sans_io::Now;
 
 use super::App;
 use crate::access::Actor;
@@ -31,11 +32,12 @@ pub fn journal(app: &App, notes: &Receiver<Note>) {
     }
 }
 
-/// Ends idle sessions, reloads the certificate, and applies retention.
+/// Ends idle sessions, counts refusals, reloads the certificate, and applies retention.
 pub fn tidy(app: &App) {
     let mut expired: Option<Instant> = None;
     while app.nap(Duration::from_secs(2)) {
         report(app, "sessions", app.store.sweep_sessions(app.idle()));
+        app.sum_up_refusals(Now::read().steady);
         report(app, "certificate", app.tls.reload());
         if expired.is_none_or(|at| at.elapsed() > EXPIRE_EVERY) {
             report(app, "retention", expire(app));

@@ -28,7 +28,7 @@ use crate::access::Actor;
 use crate::board::Board;
 use crate::board::alarm::Priority;
 use crate::http::client::Client;
-use crate::http::{Throttle, Tls};
+use crate::http::{Refusals, Throttle, Tls};
 use crate::settings::Settings;
 use crate::store::audit::Deed;
 use crate::time::{Millis, SECOND};
@@ -115,6 +115,7 @@ pub(crate) struct App {
     pub administration: Option<Box<dyn Administration>>,
     pub tls: Tls,
     pub throttle: Throttle,
+    pub refusals: Mutex<Refusals>,
     pub client: Client,
     pub port: u16,
     /// Held from a change to the store's limits or patients until the board has it too.
@@ -150,6 +151,7 @@ impl Monitor {
             gateways: Mutex::default(),
             identity: Mutex::default(),
             throttle: Throttle::default(),
+            refusals: Mutex::default(),
             client: Client::default(),
             editing: Mutex::default(),
             source: Mutex::new(source),
@@ -224,6 +226,7 @@ impl Drop for Monitor {
         {
             thread::sleep(Duration::from_millis(5));
         }
+        self.app.sum_up_refusals(Duration::MAX);
         self.app.log(&Actor::monitor(), Deed::new("monitor.stop"));
     }
 }
@@ -251,6 +254,11 @@ impl App {
         if let Err(error) = self.store.log(actor, deed) {
             tracing::error!("cannot write the audit log: {error:#}");
         }
+    }
+
+    fn sum_up_refusals(&self, now: Duration) {
+        let sum = self.refusals.lock().sum_up(now);
+        sum.into_iter().for_each(|(actor, deed)| self.log(&actor, deed));
     }
 
     pub fn idle(&self) -> Millis {

@@ -17,8 +17,6 @@ const LOOK: Duration = Duration::from_millis(100);
 /// A commit costs two syncs and some tens of pages, whatever it holds, so messages gather for this
 /// long.
 const GATHER: Duration = Duration::from_millis(250);
-/// Meanwhile the connection is read this often.
-const PAUSE: Duration = Duration::from_millis(5);
 /// The most messages and bytes in a commit.
 const FULL: (usize, usize) = (4096, 32 << 20);
 
@@ -135,7 +133,7 @@ fn record_with(app: &App, mut reader: Reader) -> Result<()> {
     while app.runs() {
         // Waiting may commit, and all that has been handed over is stored by now.
         if !behind {
-            gather(&mut reader)?;
+            reader.gather(FULL.0, GATHER)?;
         }
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.len() < FULL.0 && bytes < FULL.1 {
@@ -163,7 +161,7 @@ fn record_with(app: &App, mut reader: Reader) -> Result<()> {
                 None => break,
             }
         }
-        behind = batch.len() >= FULL.0 || bytes >= FULL.1;
+        behind = bytes >= FULL.1;
         if batch.is_empty() {
             continue;
         }
@@ -179,28 +177,13 @@ fn record_with(app: &App, mut reader: Reader) -> Result<()> {
     Ok(reader.close()?)
 }
 
-fn gather(reader: &mut Reader) -> Result<()> {
-    reader.wait(LOOK)?;
-    let start = Instant::now();
-    loop {
-        let waited_from = start.elapsed();
-        // This returns at once while a message is ready. If it lasts, there is nothing to gather.
-        reader.wait(PAUSE)?;
-        if start.elapsed() >= GATHER.min(waited_from + PAUSE) {
-            return Ok(());
-        }
-        std::thread::sleep(PAUSE);
-    }
-}
-
-/// One that is live only by an earlier setting of the clock gets its time by the present one, which
+/// One that is live by an earlier setting of the clock gets its time by the present one, which
 /// screens and assignments go by.
 fn arrive(message: Message, clocks: &mut Clocks) -> Arrival {
     let eligible = message.trusted_time && !message.late;
     let mut arrival = Arrival::from(message);
-    let corrected = clocks.correct(Now::read(), arrival.time).filter(|_| eligible && !arrival.live);
-    arrival.live |= corrected.is_some();
-    arrival.time = corrected.unwrap_or(arrival.time);
+    let live = eligible.then(|| clocks.live(Now::read(), arrival.origin, arrival.time)).flatten();
+    (arrival.live, arrival.time) = (live.is_some(), live.unwrap_or(arrival.time));
     arrival
 }
 

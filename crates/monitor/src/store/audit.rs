@@ -1,6 +1,7 @@
 //! The audit log. Each entry's hash covers the one before, and is signed.
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rusqlite::Connection;
 use sealmq_seal::sign::digest;
 use serde::{Deserialize, Serialize};
@@ -145,6 +146,18 @@ impl Filter {
 }
 
 impl Store {
+    /// Logs many looks at beds' trends at once, each with its patient, for benchmarks and tests.
+    pub fn import_looks(&self, looks: impl Iterator<Item = (Actor, String, i64)>) -> Result<()> {
+        let now = time::now();
+        self.control.write(|db| {
+            for (actor, bed, patient) in looks {
+                let deed = Deed::new("read.trends").at(&bed).during(now - time::HOUR, now);
+                self.log_in(db, &actor, deed.patients([patient]))?;
+            }
+            Ok(())
+        })
+    }
+
     pub(crate) fn log(&self, actor: &Actor, deed: Deed) -> Result<()> {
         self.control.write(|db| self.log_in(db, actor, deed))
     }
@@ -168,8 +181,9 @@ impl Store {
             detail: deed.detail,
         };
         let text = serde_json::to_string(&entry)?;
-        let (hash, sealed) = (chain(&previous, &text), self.seal("audit", text.as_bytes()));
-        let row = (entry.number, sealed, hash, self.signer.sign(&hash).as_ref().to_vec());
+        let hash = chain(&previous, &text);
+        let signature = self.signer.sign(&hash).as_ref().to_vec();
+        let row = (entry.number, self.seal(&name(&signature), text.as_bytes()), hash, signature);
         db.run("INSERT INTO audit VALUES (?, ?, ?, ?)", row).map(drop)
     }
 
@@ -218,9 +232,10 @@ impl Store {
             db.all(sql, (after, last, PAGE), |row| {
                 // Whoever edited a row may have left any type in it.
                 let bytes = |column| row.get::<_, Vec<u8>>(column).unwrap_or_default();
-                let text =
-                    self.unseal("audit", &bytes(1)).ok().and_then(|it| String::from_utf8(it).ok());
-                Ok(Link { number: row.get(0)?, text, hash: bytes(2), signature: bytes(3) })
+                let signature = bytes(3);
+                let text = self.unseal(&name(&signature), &bytes(1)).ok();
+                let text = text.and_then(|it| String::from_utf8(it).ok());
+                Ok(Link { number: row.get(0)?, text, hash: bytes(2), signature })
             })
         })
     }
@@ -228,6 +243,11 @@ impl Store {
 
 pub(super) fn chain(previous: &[u8], text: &str) -> [u8; 32] {
     digest(&[b"sealmq/1 audit\0", previous, text.as_bytes()].concat())
+}
+
+/// An entry opens only beside its own signature, so a check need not verify each to find one damaged.
+fn name(signature: &[u8]) -> String {
+    format!("audit {}", BASE64_STANDARD.encode(signature))
 }
 
 /// The last entry's number and hash.

@@ -13,6 +13,8 @@ use crate::access::Actor;
 use crate::time::{self, Millis};
 
 const VERSION: u32 = 1;
+/// A signature vouches for every entry before it, and costs as much to verify as 50 hashes.
+const VERIFIED_EVERY: usize = 1000;
 
 /// The signed head of the log at one moment. It holds nothing secret.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -47,6 +49,8 @@ struct Verifier<'a> {
     key: Vec<u8>,
     checkpoint: Option<&'a Checkpoint>,
     previous: Vec<u8>,
+    /// The hashes and signatures of the latest entries, for which no signature has vouched yet.
+    unproven: Vec<(Vec<u8>, Vec<u8>)>,
     verdict: Verdict,
 }
 
@@ -114,7 +118,8 @@ impl Checkpoint {
 impl<'a> Verifier<'a> {
     fn new(key: Vec<u8>, checkpoint: Option<&'a Checkpoint>) -> Result<Self> {
         let verdict = Verdict { entries: 0, problem: None };
-        let verifier = Self { key, checkpoint, previous: vec![0; 32], verdict };
+        let verifier =
+            Self { key, checkpoint, previous: vec![0; 32], unproven: Vec::new(), verdict };
         if let Some(it) = checkpoint {
             let signature = hex::decode(&it.signature).unwrap_or_default();
             ensure!(
@@ -131,8 +136,7 @@ impl<'a> Verifier<'a> {
             return;
         }
         let number = self.verdict.entries + 1;
-        let sound = link.text.is_some_and(|text| chain(&self.previous, &text) == link.hash[..])
-            && self.is_signed(&link.hash, &link.signature);
+        let sound = link.text.is_some_and(|text| chain(&self.previous, &text) == link.hash[..]);
         let marked = self.checkpoint.filter(|checkpoint| checkpoint.entries == number);
         self.verdict.problem = if link.number > number {
             Some(format!("entry {number} has been removed"))
@@ -143,12 +147,29 @@ impl<'a> Verifier<'a> {
                 "entry {number} is not the checkpoint's: the log was cut, and has grown again"
             ))
         } else {
-            (self.verdict.entries, self.previous) = (number, link.hash);
+            (self.verdict.entries, self.previous) = (number, link.hash.clone());
+            self.unproven.push((link.hash, link.signature));
             None
         };
+        if self.unproven.len() >= VERIFIED_EVERY {
+            self.prove();
+        }
     }
 
-    fn finish(self) -> Verdict {
+    /// Verifies the latest signature, and if it fails, finds the first that does.
+    fn prove(&mut self) {
+        let unproven = std::mem::take(&mut self.unproven);
+        let is_signed = |(hash, signature): &(Vec<u8>, Vec<u8>)| self.is_signed(hash, signature);
+        if !unproven.last().is_none_or(is_signed) {
+            let forged = unproven.iter().skip_while(|it| is_signed(it)).count();
+            let entries = self.verdict.entries - forged as i64;
+            let problem = Some(format!("entry {} has been altered", entries + 1));
+            self.verdict = Verdict { entries, problem };
+        }
+    }
+
+    fn finish(mut self) -> Verdict {
+        self.prove();
         let Verdict { entries, problem } = self.verdict;
         let counted = self.checkpoint.map_or(0, |checkpoint| checkpoint.entries);
         let cut = || format!("the log has been cut: the checkpoint counted {counted} entries");
@@ -157,5 +178,37 @@ impl<'a> Verifier<'a> {
 
     fn is_signed(&self, message: &[u8], signature: &[u8]) -> bool {
         UnparsedPublicKey::new(&ED25519, &self.key).verify(message, signature).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Secret;
+
+    #[test]
+    fn an_edit_is_found_though_the_hashes_after_it_are_made_anew() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), &Secret::from_bytes([1; 32])).unwrap();
+        store.import_looks((0..2100).map(|it| (Actor::monitor(), "a/b".into(), it))).unwrap();
+        let forge = |edited, rehashed_until| {
+            let key = store.signer.public_key().as_ref().into();
+            let mut verifier = Verifier::new(key, None).unwrap();
+            let take = |mut link: Link| {
+                link.text = if link.number == edited { Some("{}".into()) } else { link.text };
+                if link.number <= rehashed_until {
+                    link.hash = chain(&verifier.previous, link.text.as_ref().unwrap()).into();
+                }
+                verifier.take(link);
+                Ok(())
+            };
+            store.each_link(take).unwrap();
+            verifier.finish()
+        };
+        assert_eq!(forge(0, 2100), Verdict { entries: 2100, problem: None });
+        for (edited, until) in [(1, 2100), (1000, 2100), (1001, 1005), (2050, 2100), (2100, 2100)] {
+            let problem = Some(format!("entry {edited} has been altered"));
+            assert_eq!(forge(edited, until), Verdict { entries: edited - 1, problem });
+        }
     }
 }

@@ -39,6 +39,8 @@ const DATA: u16 = 3;
 const EVENTS: u16 = 5;
 const KINDS: u16 = 8;
 const RECEIVE_MAXIMUM: u16 = 4096;
+/// A stock broker may send as few as this before it waits.
+const STOCK_WINDOW: u16 = 10;
 const SESSION_SECONDS: u32 = 30 * 86_400;
 /// A commit waits this long for more to join it, unless it already has [`FULL_COMMIT`].
 const COMMIT_DELAY: Duration = Duration::from_millis(5);
@@ -442,6 +444,12 @@ impl ReaderSession {
         !self.ready.is_empty()
     }
 
+    /// Whether it has `count` things to look at, or all that may come before the next commit.
+    pub fn has_batch(&self, count: usize) -> bool {
+        let window = if self.via.stock.is_some() { STOCK_WINDOW } else { RECEIVE_MAXIMUM };
+        self.ready.len() >= count.min(window.into())
+    }
+
     /// Its identity.
     pub fn identity(&self) -> &Identity {
         &self.identity
@@ -548,7 +556,7 @@ impl ReaderSession {
             {
                 Duration::ZERO
             }
-            // A stock broker may send as few as ten before it waits.
+            // Its window may be full already.
             Some(_) if self.via.stock.is_some() => Duration::ZERO,
             Some(_) => COMMIT_DELAY,
         };

@@ -20,7 +20,12 @@ const STALLED: Duration = Duration::from_secs(60);
 static PLACES: Semaphore = Semaphore::const_new(4);
 
 /// None marks the end. Without it the connection is broken, so a part never passes for the whole.
-struct Chunks(mpsc::Sender<Option<Vec<u8>>>, Handle);
+struct Chunks {
+    sender: mpsc::Sender<Option<Vec<u8>>>,
+    runtime: Handle,
+    /// The request, whose rights must last as long as the export.
+    call: Call,
+}
 
 pub fn readings(call: &Call) -> Result<Response> {
     let format: Format = call.param("format").parse().map_err(|_| Fault::missing("such format"))?;
@@ -51,7 +56,7 @@ pub fn send(
     };
     let (place, export, app) = (PLACES.try_acquire().map_err(busy)?, make()?, call.app.clone());
     let (sender, receiver) = mpsc::channel(4);
-    let mut chunks = Chunks(sender, Handle::current());
+    let mut chunks = Chunks { sender, runtime: Handle::current(), call: call.clone() };
     tokio::task::spawn_blocking(move || {
         let written = export.write(&app.store, &mut chunks);
         drop(place);
@@ -74,8 +79,14 @@ pub fn send(
 
 impl Chunks {
     fn send(&self, chunk: Option<Vec<u8>>) -> io::Result<()> {
-        self.1
-            .block_on(self.0.send_timeout(chunk, STALLED))
+        // Another process may have disabled the user, so the store is asked.
+        let (old, mut now) = (&self.call.actor, self.call.clone());
+        let is_known = now.identify().map_err(io::Error::other)?;
+        if !(is_known && now.actor.role == old.role && now.actor.wards.covers(&old.wards)) {
+            return Err(io::Error::other(format!("{} has lost the right to it", old.name)));
+        }
+        self.runtime
+            .block_on(self.sender.send_timeout(chunk, STALLED))
             .map_err(|_| ErrorKind::BrokenPipe.into())
     }
 }

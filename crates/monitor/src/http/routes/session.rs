@@ -65,8 +65,10 @@ pub fn accept(call: &Call) -> Result<Response> {
     throttled(call, &code, || {
         let user = call.app.store.accept(&call.actor, &code, &Password::new(&password)?)?;
         let hint = "ask an administrator for a new one";
-        let spent =
-            || Fault::of(StatusCode::UNAUTHORIZED, "this link has been used, or is too old", hint);
+        let spent = || {
+            call.log_refusal("invitation");
+            Fault::of(StatusCode::UNAUTHORIZED, "this link has been used, or is too old", hint)
+        };
         start(call, user.ok_or_else(spent)?, "invitation")
     })
 }
