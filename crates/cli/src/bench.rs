@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-use sealmq_lab::{brokers, fleet, monitor, papers, pipeline, python, suites, vault};
+use sealmq_lab::{brokers, chores, fleet, monitor, papers, pipeline, python, suites, vault};
 use serde::Serialize;
 
 use crate::shared;
@@ -26,6 +26,9 @@ pub struct Bench {
     /// Only this broker, experiment or part, or the rows whose names start so; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
+    /// For chores: multiply the usual sizes by this
+    #[arg(long, value_name = "X", default_value_t = 1.0)]
+    scale: f64,
     /// For papers: the folder for papers.csv, papers.json and papers.html
     #[arg(long, value_name = "DIR", default_value = ".")]
     out: PathBuf,
@@ -48,6 +51,8 @@ enum Name {
     Python,
     /// Enrolling and revoking 500 beds, and a node with 100,000 devices
     Fleet,
+    /// Everyday work through each interface, from cold, at the usual size and at ten times that
+    Chores,
     /// 1,000 beds stored and watched by the monitor, for ten times --seconds
     Monitor,
     /// The MQT-TZ paper's experiments on the vault, in OP-TEE too if this machine has it
@@ -70,6 +75,7 @@ impl Bench {
             Name::Broker => self.print(&brokers::broker(&program, self.seconds, &self.only)?),
             Name::Fanout => self.print(&brokers::fanout(&program, self.seconds, &self.only)?),
             Name::Vault => self.print(&vault::run(&program, self.seconds, &self.only)?),
+            Name::Chores => self.print(&chores::run(&program, self.scale, &self.only)?),
             Name::Papers => {
                 let out = self.out.display();
                 fs::create_dir_all(&self.out).with_context(|| format!("cannot make {out}"))?;

@@ -82,6 +82,23 @@ fn every_suite_and_auto_are_timed_at_every_size() {
 }
 
 #[test]
+fn chores_are_timed_at_two_sizes_through_each_interface() {
+    let report = bench("chores --scale 0.001");
+    let parts = report["parts"].as_array().unwrap();
+    assert_eq!(
+        json!(Vec::from_iter(parts.iter().map(|it| &it["usual"]))),
+        json!([1, 100, 87, 500])
+    );
+    let rows = Vec::from_iter(parts.iter().flat_map(|part| part["rows"].as_array().unwrap()));
+    assert!(rows.iter().all(|row| row["growth"].as_f64() > Some(0.0)), "{report}");
+    for interface in ["command", "rust", "proxy"] {
+        let drains =
+            |row: &&Value| row["chore"] == "drain the spool" && row["interface"] == interface;
+        assert!(rows.iter().any(drains), "{report}");
+    }
+}
+
+#[test]
 fn papers_writes_every_experiment_to_three_files() {
     let folder = tempfile::tempdir().unwrap();
     let output =

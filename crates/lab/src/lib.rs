@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod brokers;
+pub mod chores;
 pub mod drill;
 pub mod fleet;
 pub mod measure;
