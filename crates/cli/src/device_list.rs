@@ -7,9 +7,9 @@ use std::fmt::Display;
 use anyhow::{Error, Result, anyhow, bail};
 use sealmq_signals::rows::{self, DELIMITERS, Row};
 use sealmq_vault::admin::NewMember;
+use sealmq_wire::Suite;
 use sealmq_wire::access::Role;
 use sealmq_wire::policy::{self, MAX_NAME};
-use sealmq_wire::Suite;
 
 use crate::identities;
 

@@ -87,7 +87,7 @@ fn chores_are_timed_at_two_sizes_through_each_interface() {
     let parts = report["parts"].as_array().unwrap();
     assert_eq!(
         json!(Vec::from_iter(parts.iter().map(|it| &it["usual"]))),
-        json!([1, 100, 87, 500])
+        json!([1, 100, 87, 500, 4, 100])
     );
     let rows = Vec::from_iter(parts.iter().flat_map(|part| part["rows"].as_array().unwrap()));
     assert!(rows.iter().all(|row| row["growth"].as_f64() > Some(0.0)), "{report}");

@@ -107,7 +107,8 @@ impl Settings {
             let before = text.get(..offset).unwrap_or_default();
             anyhow!("line {}: {}", before.matches('\n').count() + 1, without_value(problem))
         };
-        let fault = |error: toml::de::Error| at(error.span().unwrap_or(0..0).start, error.message());
+        let fault =
+            |error: toml::de::Error| at(error.span().unwrap_or(0..0).start, error.message());
         let mut table = DeTable::parse(text).map_err(fault)?;
         fold_keys(table.get_mut()).map_err(|offset| at(offset, "this key is set twice"))?;
         let settings = Self::deserialize(Deserializer::from(table)).map_err(fault)?;
@@ -193,7 +194,10 @@ mod tests {
                     [[OIDC.Groups]]\nName = 'D'\nRole = 'clinician'\nWards = ['E']";
         let settings = Settings::parse(text).unwrap();
         let oidc = settings.oidc.unwrap();
-        assert_eq!((settings.keep_days.get(), &*oidc.client_id, &*oidc.groups[0].name), (7, "B", "D"));
+        assert_eq!(
+            (settings.keep_days.get(), &*oidc.client_id, &*oidc.groups[0].name),
+            (7, "B", "D")
+        );
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::rig::{Rig, Role};
 const ONE_AT_A_TIME: usize = 100;
 
 pub(super) fn run(job: &Job, sheet: &mut Sheet) -> Result<()> {
-    for &interface in job.interfaces {
+    for interface in job.clients() {
         let mut rig = start_rig(job.program)?;
         let ends = Ends::add(&rig, interface)?;
         if interface == Interface::C {
@@ -36,7 +36,7 @@ pub(super) fn run(job: &Job, sheet: &mut Sheet) -> Result<()> {
         sheet.time("drain an absent reader's", interface, ends.read(&ends.topic, job.size)?);
         if interface == Interface::Command {
             sheet.time("up, and drain the bridge", interface, bridge);
-            sheet.memory("the cloud node's peak memory", &rig.cloud)?;
+            sheet.memory("the cloud node's peak memory", rig.cloud.processes()?)?;
         }
     }
     Ok(())

@@ -26,7 +26,7 @@ pub(super) fn run(job: &Job, sheet: &mut Sheet) -> Result<()> {
     wait_for_cloud(&rig)?;
     sheet.time("import every bed", Interface::Command, import);
     sheet.time("enrol every bed, and send a reading from each", Interface::Rust, first_use);
-    for &interface in job.interfaces {
+    for interface in job.clients() {
         let ends = Ends::add(&rig, interface)?;
         for chore in ["a device's first use, with one reading", "its next start, with one reading"]
         {
@@ -65,7 +65,7 @@ fn administer(job: &Job, rig: &mut Rig, sheet: &mut Sheet) -> Result<()> {
         let rekeyed = |_| rig::wait_for(|| (epoch().ok()? > before).then_some(()));
         sheet.time(chore, Interface::Command, timed(|| sealmq(words).and_then(rekeyed))?);
     }
-    sheet.memory("the gateway's peak memory", &rig.ward)?;
+    sheet.memory("the gateway's peak memory", rig.ward.processes()?)?;
     rig.ward.stop()?;
     sheet.time("up", Interface::Command, timed(|| rig.ward.up())?);
     Ok(())

@@ -19,8 +19,9 @@ use super::{PATIENCE, command, finish, timed};
 use crate::rig::{self, Bare, Node, Rig, Role, Signal, WARD};
 
 pub(super) const READING: [u8; 100] = [b'7'; 100];
-/// The C example, which is looked for on `PATH`.
+/// The C example, and the script that drives the dashboard. Both are looked for on `PATH`.
 const BEDSIDE: &str = "bedside";
+pub(super) const PAGE_SCRIPT: &str = "chores.mjs";
 const SCRIPT: &str = include_str!("ends.py");
 /// How many readings the proxy's client has in flight, which is libmosquitto's default.
 const IN_FLIGHT: usize = 20;
@@ -39,6 +40,10 @@ pub(super) enum Interface {
     Python,
     /// The C library with libmosquitto. It has no reader and no spool.
     C,
+    /// The monitor's API.
+    Http,
+    /// The monitor's page, in Chromium.
+    Dashboard,
 }
 
 /// A device on the ward and, except in C, a reader in the cloud.
@@ -56,7 +61,7 @@ pub(super) struct Ends {
 struct Proxy(Child);
 
 impl Interface {
-    pub const ALL: [Self; 5] = [Self::Command, Self::Rust, Self::Python, Self::Proxy, Self::C];
+    pub const CLIENTS: [Self; 5] = [Self::Command, Self::Rust, Self::Python, Self::Proxy, Self::C];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -65,6 +70,8 @@ impl Interface {
             Self::Proxy => "proxy",
             Self::Python => "Python",
             Self::C => "C",
+            Self::Http => "HTTP",
+            Self::Dashboard => "dashboard",
         }
     }
 
@@ -74,6 +81,7 @@ impl Interface {
                 finish(command("python3", Path::new("/"), "-c").arg("import sealmq")).is_ok()
             }
             Self::C => Command::new(BEDSIDE).output().is_ok(),
+            Self::Dashboard => Command::new(PAGE_SCRIPT).output().is_ok(),
             _ => true,
         }
     }
@@ -140,6 +148,7 @@ impl Ends {
                 let words = format!("{name}/state 127.0.0.1 {plain_port} {WARD} {name} {topic}");
                 finish(command(BEDSIDE, folder, &words).stdin(lines()?))
             }
+            Interface::Http | Interface::Dashboard => bail!("the monitor does not publish"),
         }?;
         arrive().map(|()| time)
     }
@@ -148,7 +157,7 @@ impl Ends {
     pub fn read(&self, filter: &str, count: usize) -> Result<Duration> {
         let name = &format!("{}-reader", self.name);
         match self.interface {
-            Interface::C => bail!("the C library has no reader"),
+            Interface::C | Interface::Http | Interface::Dashboard => bail!("that has no reader"),
             Interface::Command => {
                 let end = if count > 0 { format!("-C {count} -W 600") } else { "-W 0.001".into() };
                 let words = format!("sub --identity {name} -t {filter} {end}");

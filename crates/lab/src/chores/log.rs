@@ -20,7 +20,7 @@ pub(super) fn run(job: &Job, sheet: &mut Sheet) -> Result<()> {
     // All of the log is owed to this reader.
     Reader::open(node.add(Role::Reader, "station", "ward1/#")?, &["ward1/#"])?.close()?;
     fill(&node, job.size as u64 * 1000)?;
-    sheet.memory("the node's peak memory", &node)?;
+    sheet.memory("the node's peak memory", node.processes()?)?;
     node.kill()?;
     sheet.time("up, after SIGKILL", Interface::Command, timed(|| node.up())?);
     sheet.time("stop, on SIGTERM", Interface::Command, timed(|| node.stop())?);

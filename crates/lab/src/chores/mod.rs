@@ -5,6 +5,7 @@ mod backlog;
 mod beds;
 mod interface;
 mod log;
+mod records;
 mod sheet;
 
 use std::ffi::OsStr;
@@ -30,11 +31,18 @@ struct Part {
     run: fn(&Job, &mut Sheet) -> Result<()>,
 }
 
-const PARTS: [Part; 4] = [
+const PARTS: [Part; 6] = [
     Part { name: "beds", usual: 500, unit: "beds", run: beds::run },
     Part { name: "backlog", usual: 100_000, unit: "readings of 100 B", run: backlog::run },
     Part { name: "replay", usual: 86_400, unit: "rows of vitals", run: backlog::replay },
     Part { name: "log", usual: 500_000, unit: "KB of log", run: log::run },
+    Part {
+        name: "history",
+        usual: 3600,
+        unit: "seconds of a bed with an ECG",
+        run: records::history,
+    },
+    Part { name: "audit", usual: 100_000, unit: "entries", run: records::audit },
 ];
 
 /// One part at one size.
@@ -44,6 +52,13 @@ struct Job<'a> {
     interfaces: &'a [Interface],
 }
 
+impl Job<'_> {
+    /// The interfaces that publish.
+    fn clients(&self) -> impl Iterator<Item = Interface> {
+        self.interfaces.iter().copied().filter(|it| Interface::CLIENTS.contains(it))
+    }
+}
+
 /// Runs the parts named in `only`, or all, with their usual sizes multiplied by `scale`.
 pub fn run(program: &Path, scale: f64, only: &[String]) -> Result<Report> {
     let (names, only) = (PARTS.map(|it| it.name), Vec::from_iter(only.iter().map(String::as_str)));
@@ -51,7 +66,10 @@ pub fn run(program: &Path, scale: f64, only: &[String]) -> Result<Report> {
         bail!("no part is called {stray}\nhint: choose from {}", names.join(", "));
     }
     ensure!(scale > 0.0 && scale <= 10.0, "that is no scale\nhint: give one above 0, and up to 10");
-    let (interfaces, absent): (Vec<_>, _) = Interface::ALL.iter().partition(|it| it.is_present());
+    let (interfaces, absent): (Vec<_>, _) = Interface::CLIENTS
+        .into_iter()
+        .chain([Interface::Dashboard])
+        .partition(|it| it.is_present());
     let mut report = Report::new(absent);
     for part in PARTS.iter().filter(|part| only.is_empty() || only.contains(&part.name)) {
         let usual = (part.usual as f64 * scale).ceil() as usize;

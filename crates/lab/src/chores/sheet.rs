@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::{Interface, Part};
 use crate::measure;
-use crate::rig::Node;
 
 /// The benchmark's result.
 #[derive(Debug, Serialize)]
@@ -52,9 +51,13 @@ impl Sheet {
         self.0.push((label, time.as_secs_f64() * 1e3));
     }
 
-    /// Notes the sum of the peaks of a node's processes, since it last started.
-    pub fn memory(&mut self, chore: &'static str, node: &Node) -> Result<()> {
-        let bytes = node.processes()?.into_iter().map(measure::peak_memory).sum::<Result<u64>>()?;
+    /// Notes the sum of the peaks of these processes.
+    pub fn memory(
+        &mut self,
+        chore: &'static str,
+        processes: impl IntoIterator<Item = u32>,
+    ) -> Result<()> {
+        let bytes = processes.into_iter().map(measure::peak_memory).sum::<Result<u64>>()?;
         self.0.push((Label { chore, interface: None, unit: "MB" }, bytes as f64 / 1e6));
         Ok(())
     }
@@ -78,11 +81,11 @@ impl fmt::Display for Report {
         writeln!(f, "Chores from cold, on {}.", self.hardware)?;
         for Table { name, usual, unit, rows } in &self.parts {
             let heading = format!("{name}, in {unit}");
-            writeln!(f, "\n{heading:<58}{usual:>12}{:>12}  growth", 10 * usual)?;
+            writeln!(f, "\n{heading:<60}{usual:>12}{:>12}  growth", 10 * usual)?;
             for Row { label: Label { chore, interface, unit }, usual, tenfold, growth } in rows {
                 let through = interface.map_or("", Interface::name);
                 let figures = format!("{usual:>9.0} {unit}{tenfold:>9.0} {unit}{growth:>7.1}×");
-                writeln!(f, "  {chore:<48}{through:<8}{figures}")?;
+                writeln!(f, "  {chore:<48}{through:<10}{figures}")?;
             }
         }
         if !self.absent.is_empty() {

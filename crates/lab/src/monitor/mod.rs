@@ -4,6 +4,7 @@ mod bench;
 mod client;
 mod process;
 
+pub(crate) use self::bench::arrival;
 pub use self::bench::{Report, run};
 pub use self::client::{Answer, Client, Live};
 pub use self::process::Process;

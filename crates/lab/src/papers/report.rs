@@ -1,9 +1,9 @@
 //! What the experiments found, and the files that hold it.
 
-use std::path::Path;
-use std::time::Duration;
 use std::fmt::{self, Write};
 use std::fs;
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sealmq_signals::push_text_cell;

@@ -74,7 +74,7 @@ pub(super) fn run(program: &Path, _: Duration) -> Result<Experiment> {
     );
     experiment.judge(
         "TLS adds about 1 MB to its peak memory.",
-        (0.3..3.0).contains(&(memory_tls - memory)),
+        (0.5..2.0).contains(&(memory_tls - memory)),
         format!("It adds {:.1} MB.", memory_tls - memory),
     );
     experiment.judge(

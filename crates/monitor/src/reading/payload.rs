@@ -30,8 +30,12 @@ pub fn parse(topic: &str, payload: &[u8], time: f64) -> Content {
         let raw = (!number.is_nan()).then_some(number);
         let numeric = Numeric::new(last_level, "", time, raw, Vital::named(last_level));
         Content::Signals { numerics: vec![numeric], waves: Vec::new() }
-    } else if text(payload).is_some_and(|text| text.replacen(',', ".", 1).parse::<f64>().is_ok_and(f64::is_finite)) {
-        unparsed("the comma could mark decimals or part two numbers; send one, with a decimal point")
+    } else if text(payload)
+        .is_some_and(|text| text.replacen(',', ".", 1).parse::<f64>().is_ok_and(f64::is_finite))
+    {
+        unparsed(
+            "the comma could mark decimals or part two numbers; send one, with a decimal point",
+        )
     } else {
         unparsed("the payload is not a frame, a PNG, a JPEG, or SenML or a number in UTF-8")
     }

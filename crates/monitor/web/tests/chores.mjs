@@ -1,5 +1,6 @@
-// Does one task in the page for `sealmq bench history`, and prints how many milliseconds it took.
-// Usage: node chores.mjs ADDRESS USER TASK [ARGUMENT…]
+#!/usr/bin/env node
+// Does one task in the page for `sealmq bench chores`, and prints how many milliseconds it took.
+// Usage: chores.mjs ADDRESS USER TASK [ARGUMENT…]
 
 import { answer, launch, press, see, signIn } from "./browser.mjs";
 import { PATIENCE_MS } from "./site.mjs";
@@ -7,14 +8,6 @@ import { PATIENCE_MS } from "./site.mjs";
 const [address, user, task, ...words] = process.argv.slice(2);
 
 const tasks = {
-  async tiles(count) {
-    await page.goto("about:blank");
-    return timed(async () => {
-      await page.goto(`${address}/#/beds`);
-      await page.waitForFunction((count) => document.querySelectorAll(".tile").length >= count, count);
-    });
-  },
-
   /** Zooms out to the first window that holds `length`, and times that last step. */
   async chart(bed, tab, length) {
     await page.goto(`${address}/#/bed?id=${bed}`);

@@ -100,7 +100,9 @@ impl Values {
     pub fn time(&self, key: &str) -> Result<Duration> {
         let text = self.quantity(key)?;
         if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-            return Err(self.invalid(key, "`M` could be minutes or months; write `min` or `months`"));
+            return Err(
+                self.invalid(key, "`M` could be minutes or months; write `min` or `months`")
+            );
         }
         let time = humantime::parse_duration(&text.to_lowercase())
             .map_err(|error| self.invalid(key, error))?;
