@@ -13,5 +13,6 @@ pub mod pipeline;
 pub mod proxy;
 pub mod python;
 pub mod rig;
+mod script;
 pub mod suites;
 pub mod vault;

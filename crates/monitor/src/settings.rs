@@ -152,7 +152,7 @@ fn fold_keys(table: &mut DeTable<'_>) -> Result<(), usize> {
     for (mut key, mut value) in std::mem::take(table) {
         key.get_mut().to_mut().make_ascii_lowercase();
         let inner = match value.get_mut() {
-            DeValue::Array(items) => &mut items[..],
+            DeValue::Array(items) => &mut **items,
             _ => std::slice::from_mut(&mut value),
         };
         for item in inner {

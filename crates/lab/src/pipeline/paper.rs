@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::Row;
+use crate::script::figures;
 
 const SCRIPT: &str = include_str!("../../baseline/paper_pipeline.py");
 const NEEDS: &str = "it needs mosquitto, openssl, and a python3 with paho-mqtt 2 and pycryptodome; `scripts/bench` installs them";
@@ -40,25 +41,10 @@ pub(super) fn run(bytes: usize, time: Duration) -> Result<Row> {
     let (script, seconds) =
         (folder.path().join("paper_pipeline.py"), time.as_secs_f64().to_string());
     std::fs::write(&script, SCRIPT)?;
-    let output = Command::new("python3")
-        .arg(script)
-        .args([
-            "--paced-seconds",
-            &seconds,
-            "--peak-seconds",
-            &seconds,
-            "--sizes",
-            &bytes.to_string(),
-        ])
-        .output()
-        .context(NEEDS)?;
-    let errors = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "{}\nhint: {NEEDS}",
-        errors.lines().last().unwrap_or_default()
-    );
-    let size = serde_json::from_slice::<Output>(&output.stdout)?.sizes.remove(&bytes);
+    let mut python = Command::new("python3");
+    python.arg(script).args(["--paced-seconds", &seconds, "--peak-seconds", &seconds]);
+    python.args(["--sizes", &bytes.to_string()]);
+    let size = figures::<Output>(&mut python, NEEDS)?.sizes.remove(&bytes);
     let Size { at_100_per_s, mut peak } = size.context("the script gave no result")?;
     Ok(Row {
         pipeline: super::PAPER,

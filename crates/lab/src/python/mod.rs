@@ -6,13 +6,14 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::measure::{self, percentile};
 use crate::pipeline;
 use crate::rig::{Rig, Role};
+use crate::script::figures;
 
 const SCRIPT: &str = include_str!("ends.py");
 const NEEDS: &str =
@@ -115,18 +116,9 @@ fn script<T: DeserializeOwned>(
     time: Duration,
     folders: &[&Path],
 ) -> Result<T> {
-    let output = Command::new("python3")
-        .args(["-c", SCRIPT, what, &bytes.to_string(), &time.as_secs_f64().to_string()])
-        .args(folders)
-        .output()
-        .context(NEEDS)?;
-    let errors = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "{}\nhint: {NEEDS}",
-        errors.lines().last().unwrap_or_default()
-    );
-    Ok(serde_json::from_slice(&output.stdout)?)
+    let mut python = Command::new("python3");
+    python.args(["-c", SCRIPT, what, &bytes.to_string(), &time.as_secs_f64().to_string()]);
+    figures(python.args(folders), NEEDS)
 }
 
 impl fmt::Display for Report {

@@ -233,7 +233,8 @@ impl Store {
                 // Whoever edited a row may have left any type in it.
                 let bytes = |column| row.get::<_, Vec<u8>>(column).unwrap_or_default();
                 let signature = bytes(3);
-                let text = self.unseal(&name(&signature), &bytes(1)).ok();
+                let text = self.unseal(&name(&signature), &bytes(1));
+                let text = text.or_else(|_| self.unseal(UNBOUND, &bytes(1))).ok();
                 let text = text.and_then(|it| String::from_utf8(it).ok());
                 Ok(Link { number: row.get(0)?, text, hash: bytes(2), signature })
             })
@@ -249,6 +250,9 @@ pub(super) fn chain(previous: &[u8], text: &str) -> [u8; 32] {
 fn name(signature: &[u8]) -> String {
     format!("audit {}", BASE64_STANDARD.encode(signature))
 }
+
+/// A store may also hold entries that were sealed apart from their signatures.
+pub(super) const UNBOUND: &str = "audit";
 
 /// The last entry's number and hash.
 fn head(db: &Connection) -> Result<(i64, Vec<u8>)> {

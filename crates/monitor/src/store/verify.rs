@@ -187,6 +187,25 @@ mod tests {
     use crate::Secret;
 
     #[test]
+    fn an_unbound_entry_opens_and_a_changed_signature_is_found() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), &Secret::from_bytes([1; 32])).unwrap();
+        store.import_looks((0..4).map(|it| (Actor::monitor(), "a/b".into(), it))).unwrap();
+        let set = |sql, bytes: Vec<u8>| store.control.write(|db| Ok(db.execute(sql, [bytes])?));
+        let mut texts = Vec::new();
+        let keep = |link: Link| {
+            texts.extend(link.text);
+            Ok(())
+        };
+        store.each_link(keep).unwrap();
+        let unbound = store.seal(crate::store::audit::UNBOUND, texts[0].as_bytes());
+        set("UPDATE audit SET sealed = ? WHERE number = 1", unbound).unwrap();
+        set("UPDATE audit SET signature = ? WHERE number = 3", vec![0; 64]).unwrap();
+        let problem = Some("entry 3 has been altered".into());
+        assert_eq!(store.verify(&Actor::monitor(), None).unwrap(), Verdict { entries: 2, problem });
+    }
+
+    #[test]
     fn an_edit_is_found_though_the_hashes_after_it_are_made_anew() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path(), &Secret::from_bytes([1; 32])).unwrap();

@@ -1,5 +1,7 @@
 //! An identity's card, which holds its certificate and its rights: issuing it and getting it there.
 
+use alloc::vec::Vec;
+
 use sealmq_wire::access::Role;
 use sealmq_wire::control::{self, subject};
 use sealmq_wire::link::Output;
