@@ -19,6 +19,7 @@ use super::interface::PAGE_SCRIPT;
 use super::{Interface, Job, Sheet, command, finish, timed};
 use crate::monitor::{Client, Process, arrival};
 use crate::rig::{Node, Role};
+use crate::script::figures;
 
 const BED: &str = "ward1/bed0";
 const USER: &str = "bench";
@@ -120,10 +121,8 @@ impl<'a> Station<'a> {
         sheet.time(chore, Interface::Http, timed(get)?);
         if self.job.interfaces.contains(&Interface::Dashboard) {
             let words = format!("{} {USER} {task}", self.monitor.address);
-            let output =
-                command(PAGE_SCRIPT, self.folder.path(), &words).stdout(Stdio::piped()).output()?;
-            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-            let millis: f64 = serde_json::from_slice(&output.stdout)?;
+            let mut script = command(PAGE_SCRIPT, self.folder.path(), &words);
+            let millis: f64 = figures(script.stdout(Stdio::piped()), "it needs Chromium")?;
             sheet.time(chore, Interface::Dashboard, Duration::from_secs_f64(millis / 1e3));
         }
         Ok(())
