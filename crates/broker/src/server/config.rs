@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use sealmq_mqtt::Stock;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,9 @@ pub struct Config {
     pub websocket_origins: Vec<String>,
     /// The number of worker threads; one for each core if `None`.
     pub workers: Option<NonZeroUsize>,
+    /// How long a worker that has little to do lets input gather before it looks again. It saves
+    /// wake-ups, where the vault's pace hides the delay.
+    pub rest: Duration,
     /// What peers may ask for.
     pub limits: Limits,
     /// How much of the log is kept.
@@ -66,6 +70,7 @@ impl Config {
             plain: Some(plain),
             websocket_origins: Vec::new(),
             workers: None,
+            rest: Duration::ZERO,
             limits: Limits::default(),
             retention: Retention::default(),
             ward: None,

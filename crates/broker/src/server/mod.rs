@@ -6,6 +6,7 @@
 mod config;
 mod dial;
 mod hub;
+mod rest;
 mod socket;
 mod websocket;
 mod worker;
@@ -88,7 +89,7 @@ impl Server {
         let mut workers: Vec<_> = polls
             .into_iter()
             .enumerate()
-            .map(|(index, poll)| Worker::new(index, poll, hub.clone()))
+            .map(|(index, poll)| Worker::new(index, poll, hub.clone(), config.rest))
             .collect();
         // On a sealed broker, the plain listener has only its two stated uses.
         for (socket, transport, web) in

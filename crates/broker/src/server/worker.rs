@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use mio::event::Event;
@@ -13,6 +14,7 @@ use sealmq_mqtt::rustls::{self, CertificateError};
 use sealmq_mqtt::{Buffer, Link};
 
 use super::hub::{Hub, KEEPER, Turn, WAKER};
+use super::rest::Rest;
 use super::socket::{Ending, Io, Socket};
 use crate::{Error, Reading, Transport};
 
@@ -28,6 +30,7 @@ pub(super) struct Worker {
     index: usize,
     poll: Poll,
     hub: Arc<Hub>,
+    rest: Option<Rest>,
     listeners: Vec<Listener>,
     /// Its own sockets by token, so that finding one takes no lock.
     sockets: Vec<Option<Arc<Socket>>>,
@@ -90,11 +93,12 @@ impl Listener {
 }
 
 impl Worker {
-    pub fn new(index: usize, poll: Poll, hub: Arc<Hub>) -> Self {
+    pub fn new(index: usize, poll: Poll, hub: Arc<Hub>, rest: Duration) -> Self {
         Self {
             index,
             poll,
             hub,
+            rest: Rest::new(rest),
             listeners: Vec::new(),
             sockets: Vec::new(),
             unfinished: Vec::new(),
@@ -117,6 +121,7 @@ impl Worker {
         let mut again = Vec::new();
         while !self.hub.is_ending() {
             let timeout = self.flush_and_plan();
+            let timeout = self.rest(timeout);
             match self.poll.poll(&mut events, timeout) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 Err(error) => return self.hub.end(Err(Error::system(error))),
@@ -144,6 +149,14 @@ impl Worker {
         let accepts = self.listeners.iter().filter_map(|it| it.due).filter(|_| self.hub.is_ready());
         let lingering = (self.index == KEEPER).then(|| self.hub.drop_lingering()).flatten();
         accepts.chain(deadline).chain(lingering).min().map(|at| at.saturating_sub(self.hub.now()))
+    }
+
+    /// Rests if that is due, and gives what is left of the time to sleep.
+    fn rest(&mut self, timeout: Option<Duration>) -> Option<Duration> {
+        let Some(rest) = &mut self.rest else { return timeout };
+        let rest = rest.take(self.hub.now(), timeout);
+        thread::sleep(rest);
+        timeout.map(|timeout| timeout - rest)
     }
 
     fn on_event(&mut self, event: &Event) {
@@ -220,6 +233,7 @@ impl Worker {
             Some(Ending::Closed(_)) => drop(socket.close(&mut self.turn.scratch)),
             Some(Ending::Rejected(_)) => hub.close_gently(&socket, &mut self.turn.scratch),
         }
+        self.rest.iter_mut().for_each(|rest| rest.read += self.input.len());
         self.unflushed += self.input.len();
         if self.unflushed >= BATCH {
             self.flush_and_plan();

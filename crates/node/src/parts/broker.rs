@@ -14,11 +14,12 @@ use sealmq_mqtt::Stock;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::vault::CALL_EVERY;
 use super::{RELOADED, Start};
 use crate::channel::Purpose;
 use crate::sandbox::{self, Confinement};
 use crate::site::{self, STATUS_SOCKET};
-use crate::{Settings, Site, channel};
+use crate::{Settings, Site, VaultBackend, channel};
 
 /// Runs an anonymous broker on a loopback port until SIGTERM or SIGINT.
 pub fn run_open(
@@ -81,6 +82,11 @@ fn config(site: &Site, settings: &Settings, [ward, cloud]: [Option<Stock>; 2]) -
         plain: settings.plain_port.map(at),
         websocket_origins: settings.websocket_origins.clone(),
         workers: settings.workers,
+        rest: if settings.vault_backend == VaultBackend::Optee {
+            CALL_EVERY / 2
+        } else {
+            Duration::ZERO
+        },
         limits: settings.limits.clone(),
         retention: settings.retention.clone(),
         ward,

@@ -24,7 +24,7 @@ const ADMIN_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A call into OP-TEE, its signature and the broker's sync cost as much as many readings, so what
 /// comes within this of the last call waits for the next. An idle node and a backlog do not wait.
-const CALL_EVERY: Duration = Duration::from_millis(100);
+pub(super) const CALL_EVERY: Duration = Duration::from_millis(100);
 const FULL_CALL: usize = 64 << 10;
 
 pub(super) fn run(
