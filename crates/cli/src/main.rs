@@ -2,6 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+// The standard `println!` panics once a reader such as `head` has gone, and would leave work half done.
+#[macro_use(print, println)]
+extern crate anstream;
+
 mod backup;
 mod bench;
 mod demo;

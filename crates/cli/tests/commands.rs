@@ -213,6 +213,14 @@ fn mistakes_name_their_cause_and_the_next_step() {
 }
 
 #[test]
+fn a_command_finishes_though_nobody_reads_its_output() {
+    let (folder, (reader, writer)) = (tempfile::tempdir().unwrap(), std::io::pipe().unwrap());
+    drop(reader);
+    assert!(sealmq(folder.path(), "init --site site").stdout(writer).status().unwrap().success());
+    assert!(folder.path().join("site/sealmq.toml").exists());
+}
+
+#[test]
 fn identities_can_be_added_before_the_node_starts() {
     let folder = tempfile::tempdir().unwrap();
     let mut node = Node::init(program(), &folder.path().join("site"), Init::default()).unwrap();

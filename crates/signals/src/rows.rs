@@ -46,7 +46,8 @@ pub fn decode(bytes: &[u8]) -> String {
     // The text that matters is in the header, and detection is slow on the rest.
     let start = &bytes[..bytes.len().min(64 * 1024)];
     detector.feed(start, start.len() == bytes.len());
-    let encoding: &encoding_rs::Encoding = detector.guess(None, true);
+    // A Western domain settles a near tie, in which the two bytes of `µV` would be one Chinese character.
+    let encoding: &encoding_rs::Encoding = detector.guess(Some(b"de"), true);
     let (text, ..) = encoding.decode(bytes);
     // With one kind of line end, the reader's line numbers are an editor's.
     text.replace("\r\n", "\n").replace('\r', "\n")

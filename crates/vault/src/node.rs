@@ -124,7 +124,9 @@ impl Node {
 
     pub fn renew_certificate(&mut self, settings: &Settings, host: &mut impl Host) {
         let (now, key) = (host.now(), self.stored.keyring.tls().public());
-        let hosts = [core::slice::from_ref(&settings.host), &settings.other_hosts[..]].concat();
+        let mut hosts = [core::slice::from_ref(&settings.host), &settings.other_hosts[..]].concat();
+        // That is the name that MQTT clients dial unless they are told another.
+        hosts.extend((settings.host == "127.0.0.1").then(|| "localhost".into()));
         let subject = Subject::Server(&self.stored.name, &hosts);
         self.certificate =
             (self.ca.issue(subject, &key, now + settings.certificate_life, host), now);

@@ -74,7 +74,7 @@ fn tls_1_2_is_refused() {
     // Mosquitto's --tls-version sets only the oldest version, so this takes OpenSSL's own client.
     let handshake = |version: &str| {
         let words = format!(
-            "s_client -connect 127.0.0.1:{} {version} -brief -verify_return_error \
+            "s_client -connect 127.0.0.1:{} -verify_hostname localhost {version} -brief -verify_return_error \
              -CAfile pump/ca.pem -cert pump/cert.pem -key pump/key.pem",
             ward.node.port
         );

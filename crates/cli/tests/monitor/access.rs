@@ -81,9 +81,10 @@ fn every_route_keeps_to_its_roles_and_wards() {
         };
         let [own, other] = [("east", "1"), ("west", "2")]
             .map(|it| route.replace("WARD", it.0).replace("PATIENT", it.1));
-        let body = &match route.ends_with("limits") {
-            true => json!({}),
-            false => json!({"name": "N N", "ward": "east", "device": "east"}),
+        let body = &match route {
+            _ if route.contains("assignments") => json!({"device": "east"}),
+            _ if route.contains("patients") => json!({"name": "N N", "ward": "east"}),
+            _ => json!({}),
         };
         assert_eq!(status(&station.guest(), method, &own, body), 401, "{line}");
         for (letter, user) in &users {
