@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 // The standard `println!` panics once a reader such as `head` has gone, and would leave work half done.
-#[macro_use(print, println)]
+#[macro_use(println)]
 extern crate anstream;
 
 mod backup;
