@@ -103,10 +103,16 @@ impl Bed {
         // A cuff is silent between measurements, however often its monitor reports.
         let cuff = vital.sensor() == Vital::NbpSys;
         let interval = numeric.interval.filter(|_| !cuff);
-        // A heart rate that the monitor counts is no match for a device's own.
+        // A heart rate that the monitor counts is no match for the device's own, or another's valid one.
+        let is_own = |held: &Value| held.channel.device == arrival.device;
+        let outranks = |held: &Value| {
+            let state = held.channel.state;
+            !held.derived && (state == State::Live || state != State::Stale && is_own(held))
+        };
         if !numeric.derived {
-            self.vitals.retain(|held| !(held.derived && held.vital == vital));
-        } else if self.sources(vital).any(|it| !it.derived && it.channel.state != State::Stale) {
+            let yields = |held: &Value| held.derived && (numeric.value.is_some() || is_own(held));
+            self.vitals.retain(|held| !(held.vital == vital && yields(held)));
+        } else if self.sources(vital).any(outranks) {
             return;
         }
         let sources = || self.vitals.iter().enumerate().filter(|(_, held)| held.vital == vital);
@@ -248,6 +254,8 @@ impl Value {
     /// Whether this has taken over from `old`: as a later measurement, or as the next device.
     fn replaces(&self, old: &Self, now: Duration) -> bool {
         let follows = || match old.channel.is_spot() {
+            // A probe's steady 36.5 does not answer a thermometer's 39.5.
+            true if old.past_since[0].is_some() && !self.channel.is_spot() => false,
             true => old.channel.unheard_for(now) > SPOT_AFTER,
             false => old.channel.state == State::Stale && self.began >= old.channel.time,
         };

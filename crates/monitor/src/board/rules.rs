@@ -111,6 +111,7 @@ fn sensors_off(now: Duration, bed: &Bed) -> Vec<(Kind, Option<Vital>, Priority, 
         // An unused socket's alarm, once acknowledged, would hide that of the sensor in use.
         let covered = bed
             .sources(held.vital)
+            .filter(|other| held.channel.is_spot() || !other.channel.is_spot())
             .any(|other| !std::ptr::eq(other, held) && other.channel.state == State::Live);
         let no_beat =
             is_hr && ecgs().any(|it| !covered || it.channel.device == held.channel.device);

@@ -1,5 +1,5 @@
 use sealmq_client::Origin;
-use sealmq_signals::SimulatedPatient;
+use sealmq_signals::{Frame, Sampling, SimulatedPatient};
 
 use super::alarm::State::{Acknowledged, Active, Latched};
 use super::*;
@@ -328,6 +328,39 @@ fn a_sensor_is_off_only_when_no_other_device_measures_its_vital() {
     assert_eq!((ward.alarms(), ward.shown(Vital::Spo2)), (vec![], Some(97.0)));
     ward.hold_both("spo2", ["0", "0"], 1);
     assert_eq!(ward.alarms(), [(Kind::SensorOff, Priority::Medium, Active)]);
+}
+
+#[test]
+fn a_probe_and_a_thermometer_do_not_stand_in_for_each_other() {
+    let mut ward = Ward::new();
+    ward.hold_both("temp", ["36.5", ""], 5);
+    ward.hold_both("temp", ["36.5", "39.5"], 1);
+    ward.hold_both("temp", ["36.5", ""], 200);
+    assert_eq!(ward.alarms(), [(Kind::Limit, Priority::Medium, Active)]);
+
+    let mut ward = Ward::new();
+    ward.hold_both("temp", ["36.5", ""], 5);
+    ward.hold_both("temp", ["0", "37"], 1);
+    ward.hold_both("temp", ["0", ""], 20);
+    assert_eq!(ward.alarms(), [(Kind::SensorOff, Priority::Low, Active)]);
+}
+
+#[test]
+fn another_device_s_unused_socket_does_not_hide_a_counted_heart_rate() {
+    let (mut ward, beat) =
+        (Ward::new(), Vec::from_iter((0..250).map(|at: i32| 0.max(200 - 40 * (at - 100).abs()))));
+    for second in 0..20 {
+        let (mut frame, first_index) = (Frame::builder(), 250 * second);
+        frame.digital(
+            "II",
+            "mV",
+            Sampling { rate_hz: 250.0, first_index, gain: 200.0, baseline: 0 },
+            &beat,
+        );
+        ward.send("ecg", frame.finish().unwrap().as_bytes(), true);
+        ward.hold_both("hr", ["0", ""], 1);
+    }
+    assert!(ward.shown(Vital::Hr).is_some_and(|rate| (rate - 60.0).abs() < 2.0));
 }
 
 #[test]

@@ -37,6 +37,8 @@ struct Stream {
     time: Millis,
     /// When it came, on the steady clock.
     came: Millis,
+    /// Whether it came soon after the one before.
+    brisk: bool,
     /// Since when the stream has been current only by another setting.
     doubted: Option<Millis>,
 }
@@ -54,7 +56,8 @@ impl Clocks {
         if self.streams.len() > MAX_STREAMS {
             self.streams.clear();
         }
-        let new = Stream { setting: fitting.unwrap_or(present), time, came, doubted: None };
+        let new =
+            Stream { setting: fitting.unwrap_or(present), time, came, brisk: true, doubted: None };
         let stream = self.streams.entry((origin.device, origin.stream)).or_insert(new);
         let last = *stream;
         let doubted = fitting.filter(|_| last.goes_on_behind(time, came));
@@ -64,7 +67,8 @@ impl Clocks {
         let live = fitting.filter(|_| doubted.is_none());
         // A time in the future shows how far the device's own clock is ahead.
         let setting = live.unwrap_or(last.setting.max(time - came));
-        *stream = Stream { setting, doubted, ..new };
+        let brisk = doubted.is_some() || came - last.came <= 2 * LIVE_WITHIN;
+        *stream = Stream { setting, brisk, doubted, ..new };
         live.map(|setting| time - setting + present)
     }
 
@@ -84,10 +88,10 @@ impl Clocks {
 
 impl Stream {
     /// Whether the next message is old by this one's setting, and follows it as a backlog does:
-    /// with no jump in its time, or faster than time passes.
+    /// at a brisk stream's pace, or faster than time passes.
     fn goes_on_behind(&self, time: Millis, came: Millis) -> bool {
         let (step, waited) = (time - self.time, came - self.came);
-        let follows = (0..=2 * LIVE_WITHIN).contains(&step) || step > 2 * waited;
+        let follows = self.brisk && (0..=2 * LIVE_WITHIN).contains(&step) || step > 2 * waited;
         // The margin keeps the drift of a setting from making a doubt.
         follows && self.setting + came - time > LIVE_WITHIN + SECOND
     }
@@ -139,6 +143,12 @@ mod tests {
         assert!(hear(clocks, 0, 0, 0) && !hear(clocks, 0, 1, 61));
         assert!((62..=123).all(|sealed| !hear(clocks, 0, 63, sealed)));
         assert!(hear(clocks, 0, 64, 64), "its clock has been set right");
+    }
+
+    #[test]
+    fn a_cuff_is_live_after_a_step_back_by_nearly_its_interval() {
+        let clocks = &mut Clocks::default();
+        assert!(hear(clocks, 0, 0, 0) && hear(clocks, 0, 300, 300) && hear(clocks, -295, 600, 305));
     }
 
     #[test]

@@ -67,6 +67,8 @@ pub(crate) struct Link {
     pub text: Option<String>,
     pub hash: Vec<u8>,
     pub signature: Vec<u8>,
+    /// Whether its opening has shown that this is the signature that it was written with.
+    pub bound: bool,
 }
 
 impl Deed {
@@ -234,9 +236,10 @@ impl Store {
                 let bytes = |column| row.get::<_, Vec<u8>>(column).unwrap_or_default();
                 let signature = bytes(3);
                 let text = self.unseal(&name(&signature), &bytes(1));
+                let bound = text.is_ok();
                 let text = text.or_else(|_| self.unseal(UNBOUND, &bytes(1))).ok();
                 let text = text.and_then(|it| String::from_utf8(it).ok());
-                Ok(Link { number: row.get(0)?, text, hash: bytes(2), signature })
+                Ok(Link { number: row.get(0)?, text, hash: bytes(2), signature, bound })
             })
         })
     }

@@ -98,12 +98,24 @@ impl Checkpoint {
             verifier.take(match serde_json::from_slice(line) {
                 Ok(Line { number, entry, hash, signature }) => {
                     let text = Some(entry.get().into());
-                    Link { number, text, hash: bytes(hash), signature: bytes(signature) }
+                    Link {
+                        number,
+                        text,
+                        hash: bytes(hash),
+                        signature: bytes(signature),
+                        bound: false,
+                    }
                 }
                 Err(_) if line.is_empty() => continue,
                 Err(_) => {
                     let number = verifier.verdict.entries + 1;
-                    Link { number, text: None, hash: Vec::new(), signature: Vec::new() }
+                    Link {
+                        number,
+                        text: None,
+                        hash: Vec::new(),
+                        signature: Vec::new(),
+                        bound: false,
+                    }
                 }
             });
         }
@@ -151,7 +163,7 @@ impl<'a> Verifier<'a> {
             self.unproven.push((link.hash, link.signature));
             None
         };
-        if self.unproven.len() >= VERIFIED_EVERY {
+        if !link.bound || self.unproven.len() >= VERIFIED_EVERY {
             self.prove();
         }
     }
@@ -200,9 +212,15 @@ mod tests {
         store.each_link(keep).unwrap();
         let unbound = store.seal(crate::store::audit::UNBOUND, texts[0].as_bytes());
         set("UPDATE audit SET sealed = ? WHERE number = 1", unbound).unwrap();
-        set("UPDATE audit SET signature = ? WHERE number = 3", vec![0; 64]).unwrap();
-        let problem = Some("entry 3 has been altered".into());
-        assert_eq!(store.verify(&Actor::monitor(), None).unwrap(), Verdict { entries: 2, problem });
+        for (number, sql) in [
+            (3, "UPDATE audit SET signature = ? WHERE number = 3"),
+            (1, "UPDATE audit SET signature = ? WHERE number = 1"),
+        ] {
+            set(sql, vec![0; 64]).unwrap();
+            let problem = Some(format!("entry {number} has been altered"));
+            let verdict = store.verify(&Actor::monitor(), None).unwrap();
+            assert_eq!(verdict, Verdict { entries: number - 1, problem });
+        }
     }
 
     #[test]
