@@ -22,6 +22,8 @@ const RESERVE: u64 = 4 << 20;
 const KEPT_CHUNKS: usize = 8;
 /// A chunk with more memory than this is freed, not used again.
 const LARGEST_REUSED: usize = 4 << 20;
+/// One with no more than this is used again, however small the writes.
+const ALWAYS_REUSED: usize = 128 << 10;
 
 /// Memory that one segment leaves to the next, which then touches no fresh pages.
 pub(crate) type Spares = Arc<Mutex<Vec<Vec<u8>>>>;
@@ -146,7 +148,11 @@ impl Tail {
             .map_or(0, |index| index + 1)
             .max((self.recent.len() + 1).saturating_sub(KEPT_CHUNKS));
         self.recent.drain(..old).for_each(|chunk| recycle(chunk, spares));
-        let mut next = Chunk { memory: lock(spares).pop().unwrap_or_default(), ..Chunk::default() };
+        // What a burst has left is freed once the writes are small again.
+        let writes = self.recent.iter().map(|chunk| chunk.len).chain([self.filling.len]);
+        let useful = (8 * writes.max().unwrap_or(0)).max(ALWAYS_REUSED);
+        let spare = lock(spares).pop().filter(|memory| memory.len() <= useful);
+        let mut next = Chunk { memory: spare.unwrap_or_default(), ..Chunk::default() };
         let (len, whole) = (self.filling.len, self.filling.len / BLOCK * BLOCK);
         next.start = self.filling.start + whole as u64;
         next.extend(&self.filling.bytes()[whole..]);

@@ -61,6 +61,7 @@ impl Core {
         self.timers.set_earliest(Timer::Watch, self.now + ROUND);
         self.seen.find_quiet(self.now);
         self.echoes.forget_old(self.now);
+        self.conns.empty_pool();
         self.review_logins();
         if self.bridges[Side::Up].stock.is_some() {
             self.review_filters(Side::Up);

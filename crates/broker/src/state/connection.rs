@@ -342,6 +342,11 @@ impl Connections {
         None
     }
 
+    /// Frees the outboxes that are kept for reuse. Each would otherwise stay as large as its largest burst.
+    pub fn empty_pool(&mut self) {
+        (self.pool, self.pool_bytes) = (Vec::new(), 0);
+    }
+
     /// Takes back an outbox that the driver has written.
     pub fn sent(&mut self, id: ConnId, mut outbox: Outbox) {
         if let Some(conn) = self.get_mut(id) {

@@ -13,6 +13,8 @@ use crate::measure;
 const LONGEST_STEP: Duration = Duration::from_secs(60);
 /// Each third of the soak has at least one step of each kind.
 const FEWEST_STEPS: u32 = 9;
+/// A broker indexes every stream in its log, so its memory is level only once the log is full.
+const STANDBY_LOG: &str = "max_size = '200 MB'";
 /// An allocator may keep this much more, and a tenth, without anything having leaked.
 const SPARE_KB: u64 = 2000;
 /// A probe or a status request may be open at the moment of counting.
@@ -28,7 +30,11 @@ struct Usage {
 /// The control has no standby.
 pub fn run(plan: &Plan<'_>) -> Result<Outcome> {
     let (mut pair, mut outcome) = (Pair::start(plan)?, Outcome::default());
-    let standby = pair.standby.as_ref().map(|standby| standby.processes()).transpose()?;
+    let standby = pair.standby.as_ref().map(|standby| {
+        standby.configure("log", STANDBY_LOG)?;
+        standby.site.reload().and_then(|_| standby.processes())
+    });
+    let standby = standby.transpose()?;
     let names = ["the beds and readers", "the standby's supervisor", "its vault", "its broker"];
     let processes = [std::process::id()].into_iter().chain(standby.into_iter().flatten());
     let mut watched: Vec<_> = processes.zip(names).map(|it| (it, Usage::default())).collect();

@@ -12,6 +12,7 @@ const BED: &str = "ward1/bed1";
 struct Ward {
     board: Board,
     now: Now,
+    interpreter: Interpreter,
 }
 
 impl Ward {
@@ -19,7 +20,7 @@ impl Ward {
         let now = Now { steady: Duration::from_secs(100), wall: 1_800_000_000_000_000 };
         let mut board = Board::new(now, Vec::new(), Alarms::default(), Limits::default());
         board.set_problem(now, None);
-        Self { board, now }
+        Self { board, now, interpreter: Interpreter::default() }
     }
 
     fn send(&mut self, signal: &str, payload: impl AsRef<[u8]>, live: bool) {
@@ -38,7 +39,7 @@ impl Ward {
             attested: false,
             payload: payload.as_ref().into(),
         };
-        self.board.take(self.now, &arrival, Interpreter::default().read(&arrival));
+        self.board.take(self.now, &arrival, self.interpreter.read(&arrival));
     }
 
     /// Sends a value each second.
