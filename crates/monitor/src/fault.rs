@@ -52,17 +52,6 @@ impl Fault {
     }
 }
 
-/// A message of serde's without the value that it quotes, which may be a secret or a patient's name.
-pub fn without_value(message: &str) -> String {
-    let quotes = ["invalid type", "invalid value", "unknown variant"];
-    match message.rsplit_once(", expected ") {
-        Some((_, expected)) if quotes.iter().any(|start| message.starts_with(start)) => {
-            format!("expected {expected}")
-        }
-        _ => message.into(),
-    }
-}
-
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}\nhint: {}", self.error, self.hint)

@@ -13,7 +13,6 @@ use toml::de::{DeTable, DeValue, Deserializer};
 use url::{Host, Url};
 
 use crate::access::{Role, Wards};
-use crate::fault::without_value;
 
 pub const FILE: &str = "monitor.toml";
 const TEMPLATE: &str = include_str!("monitor.toml");
@@ -145,6 +144,17 @@ pub fn secure_url(text: &str) -> Result<Url> {
         "it must start with https://, unless it is on this machine"
     );
     Ok(url)
+}
+
+/// A message of serde's without the value that it quotes, which may be a secret or a patient's name.
+fn without_value(message: &str) -> String {
+    let quotes = ["invalid type", "invalid value", "unknown variant"];
+    match message.rsplit_once(", expected ") {
+        Some((_, expected)) if quotes.iter().any(|start| message.starts_with(start)) => {
+            format!("expected {expected}")
+        }
+        _ => message.into(),
+    }
 }
 
 /// Puts every key in lower case. The error is where one repeats another.

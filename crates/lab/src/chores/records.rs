@@ -90,10 +90,8 @@ impl<'a> Station<'a> {
         let (identity, data) =
             (node.add(Role::Reader, "monitor", "ward1/#")?, folder.path().join("monitor"));
         fill(&open_store(&data, role)?)?;
-        let arguments =
-            ["--identity".as_ref(), identity.as_os_str(), "--data".as_ref(), data.as_os_str()];
         let start = Instant::now();
-        let monitor = Process::start(job.program, &arguments, 0)?;
+        let monitor = Process::alone(job.program, &identity, &data)?;
         sheet.time("start the monitor", Interface::Command, start.elapsed());
         let client = Client::new(&data.join("cert.pem"), monitor.port)?.sign_in(USER, PASSWORD)?;
         Ok(Self { job, client, monitor, _node: node, folder })

@@ -62,9 +62,7 @@ pub fn run(program: &Path, beds: u32, duration: Duration) -> Result<Report> {
     store.add_user(&actor, "bench", UserRole::Clinician, &Wards::all())?;
     let (token, earlier) =
         (store.set_token(&actor, "bench", true)?.1.unwrap_or_default(), yesterday(&store)?);
-    let arguments =
-        ["--identity".as_ref(), identity.as_os_str(), "--data".as_ref(), data.as_os_str()];
-    let monitor = Process::start(program, &arguments, 0)?;
+    let monitor = Process::alone(program, &identity, &data)?;
     let client = Client::new(&data.join("cert.pem"), monitor.port)?
         .with("authorization", format!("Bearer {token}"));
     client.call(

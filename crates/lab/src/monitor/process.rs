@@ -40,6 +40,13 @@ impl Process {
         Ok(process)
     }
 
+    /// Starts one with no site, from a reader's folder and a data folder, on any port.
+    pub(crate) fn alone(program: &Path, identity: &Path, data: &Path) -> Result<Self> {
+        let arguments =
+            ["--identity".as_ref(), identity.as_os_str(), "--data".as_ref(), data.as_os_str()];
+        Self::start(program, &arguments, 0)
+    }
+
     /// Its process id.
     pub fn id(&self) -> u32 {
         self.child.id()
